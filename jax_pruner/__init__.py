@@ -1,0 +1,22 @@
+"""Prune coding agents' tool output with a small head on a frozen language model."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jax_pruner.errors import PrunerError
+
+if TYPE_CHECKING:
+    from jax_pruner.backbones import load_backbone
+    from jax_pruner.pruning.policy import Policy
+    from jax_pruner.pruning.pruner import Pruner
+
+__all__ = ["Policy", "Pruner", "PrunerError", "load_backbone"]
+
+# Resolved on first use, so that `--help` and the text-only modules never import JAX.
+_HOMES = {"Policy": "pruning.policy", "Pruner": "pruning.pruner", "load_backbone": "backbones"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""One function per operation, which picks the best implementation for the device."""

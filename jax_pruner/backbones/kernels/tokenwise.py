@@ -1,0 +1,21 @@
+"""Work that treats each token alone."""
+
+from collections.abc import Callable
+
+import jax
+from jaxtyping import Array, Float
+
+_CPU_TILE = 512
+
+
+def tokenwise(
+    function: Callable[[Float[Array, "... D"]], Float[Array, "... D"]], x: Float[Array, "B T D"]
+) -> Float[Array, "B T D"]:
+    """`function(x)`, on a CPU in tiles whose intermediate values stay in cache."""
+
+    def tiled(x: Array) -> Array:
+        return jax.lax.map(function, x.reshape(-1, _CPU_TILE, x.shape[-1])).reshape(x.shape)
+
+    if (x.shape[0] * x.shape[1]) % _CPU_TILE:
+        return function(x)
+    return jax.lax.platform_dependent(x, cpu=tiled, default=function)
