@@ -1,5 +1,6 @@
 """A model's files, from a folder or fetched one by one from the Hugging Face Hub."""
 
+import contextlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +26,7 @@ class ModelFiles:
             return cls(str(folder), folder, None)
         config = _fetch(str(name), "config.json", revision)
         if config is None:
-            raise PrunerError(f"{name} has no config.json")
+            raise PrunerError(f"{name} is neither a folder nor a model on the Hugging Face Hub")
         return cls(str(name), config.parent, config.parent.name)
 
     def find(self, filename: str) -> Path | None:
@@ -34,8 +35,15 @@ class ModelFiles:
             return path
         if self.revision is None:
             return None
-        known_absent = hub.try_to_load_from_cache(self.name, filename, revision=self.revision)
-        return None if known_absent else _fetch(self.name, filename, self.revision)
+        # The Hub cache's own record of absent files, which its client omits behind a mirror.
+        absent = self.folder.parents[1] / ".no_exist" / self.revision / filename
+        if absent.exists():
+            return None
+        if (fetched := _fetch(self.name, filename, self.revision)) is None:
+            with contextlib.suppress(OSError):  # The cache may be read-only.
+                absent.parent.mkdir(parents=True, exist_ok=True)
+                absent.touch()
+        return fetched
 
     def path(self, filename: str) -> Path:
         if path := self.find(filename):
@@ -57,6 +65,9 @@ def _fetch(name: str, filename: str, revision: str | None) -> Path | None:
     except hub_errors.HFValidationError as error:
         raise PrunerError(f"{name} is neither a folder nor a Hugging Face model name") from error
     except (hub_errors.HfHubHTTPError, hub_errors.LocalEntryNotFoundError) as error:
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        if isinstance(error, hub_errors.LocalEntryNotFoundError) and status == 404:
+            return None
         cause = str(error).strip().splitlines()[0]
         raise PrunerError(
             f"{name} is not a folder, and its {filename} could not be downloaded: {cause}"

@@ -1,0 +1,3 @@
+from jax_pruner.cli import main
+
+main()

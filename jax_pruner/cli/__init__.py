@@ -1,0 +1,41 @@
+"""The `jax-pruner` command. Each command imports its libraries only when it runs."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from jax_pruner.cli import evaluate, extract, probe, prune, train
+from jax_pruner.errors import PrunerError
+
+app = typer.Typer(
+    help="Prune coding agents' tool output with a small head on a frozen language model.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("prune")(prune.run)
+app.command("eval")(evaluate.run)
+app.command("extract")(extract.run)
+app.command("train")(train.run)
+app.command("probe")(probe.run)
+
+
+def main() -> None:
+    # An exception unwinds, so unfinished files are removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="jax-pruner")
+    except PrunerError as error:
+        _fail(str(error))
+    except OSError as error:
+        named = error.filename is not None and error.strerror
+        _fail(f"{os.fsdecode(error.filename)}: {error.strerror}" if named else str(error))
+
+
+def _fail(message: str) -> None:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(2)

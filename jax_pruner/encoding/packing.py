@@ -1,0 +1,71 @@
+"""Packs segments into rows of a few fixed lengths."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from jax_pruner.encoding.template import Prompt
+
+# Segments start on attention-block edges, so where one lies does not change its rounding.
+ALIGNMENT = 128
+_SHORTEST_ROW = 512
+
+
+class Batch(NamedTuple):
+    token_ids: Int[np.ndarray, "B T"]
+    segment_ids: Int[np.ndarray, "B T"]  # From 1; 0 is padding.
+    line_ids: Int[np.ndarray, "B T"]  # A run of equal ids is one line; -1 is not scored.
+    line_counts: Int[np.ndarray, "B T"]  # Of the whole output that the token is in.
+
+
+class Place(NamedTuple):
+    item: int
+    row: int
+    start: int
+
+
+def plan_rows(sizes: Sequence[int], capacity: int) -> list[list[tuple[int, int]]]:
+    """Best fit, largest first. Gives each row's (item, start) pairs, the fullest row first."""
+    rows_by_space: dict[int, list[list[tuple[int, int]]]] = defaultdict(list)
+    for item in sorted(range(len(sizes)), key=lambda item: -sizes[item]):
+        size = aligned(sizes[item])
+        fits = (free for free in range(size, capacity, ALIGNMENT) if rows_by_space[free])
+        space = next(fits, capacity)
+        row = rows_by_space[space].pop() if space < capacity else []
+        rows_by_space[space - size].append([*row, (item, capacity - space)])
+    return [row for space in sorted(rows_by_space) for row in rows_by_space[space]]
+
+
+def pack(
+    segments: Sequence[tuple[Prompt, Mapping[int, int]]], capacity: int, rows_per_batch: int
+) -> Iterator[tuple[Batch, list[Place]]]:
+    """Packs (segment, line counts of its outputs) pairs. A batch is as short as halving allows."""
+    sizes = [len(segment.token_ids) for segment, _ in segments]
+    rows = plan_rows(sizes, capacity)
+    for first in range(0, len(rows), rows_per_batch):
+        places = [
+            Place(item, number, start)
+            for number, row in enumerate(rows[first : first + rows_per_batch])
+            for item, start in row
+        ]
+        used, length = max(start + sizes[item] for item, _, start in places), capacity
+        while length % (2 * _SHORTEST_ROW) == 0 and length // 2 >= used:
+            length //= 2
+        batch = Batch(*np.zeros((4, rows_per_batch, length), np.int32))
+        batch.line_ids[:] = -1
+        for number, (item, row, start) in enumerate(places, 1):
+            (token_ids, outputs, lines), counts = segments[item]
+            at = (row, slice(start, start + len(token_ids)))
+            new_line = (np.diff(lines, prepend=-1) | np.diff(outputs, prepend=-1)) != 0
+            batch.token_ids[at], batch.segment_ids[at] = token_ids, number
+            batch.line_ids[at] = np.where(lines >= 0, start + np.cumsum(new_line) - 1, -1)
+            present, which = np.unique(outputs, return_inverse=True)
+            batch.line_counts[at] = np.array([counts.get(n, 0) for n in present.tolist()])[which]
+        yield batch, places
+
+
+def aligned(size: int) -> int:
+    return size + -size % ALIGNMENT

@@ -1,0 +1,64 @@
+"""A head's folder: float32 weights in safetensors, and a manifest written last."""
+
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+import safetensors.numpy
+from etils import epath
+from flax import nnx
+
+from jax_pruner import storage
+from jax_pruner.errors import PrunerError
+from jax_pruner.head.manifest import MANIFEST, WEIGHTS, Architecture, Manifest
+from jax_pruner.head.spec import StateSpec
+from jax_pruner.head.token_head import TokenHead
+
+
+def new_head(architecture: Architecture, reads: StateSpec, seed: int = 0) -> TokenHead:
+    return TokenHead(
+        reads.backbone.width,
+        length_embedding=architecture.length_embedding,
+        standardise=architecture.standardise,
+        rngs=nnx.Rngs(seed),
+    )
+
+
+def save_head(folder: epath.PathLike, head: TokenHead, manifest: Manifest) -> None:
+    with storage.staged(epath.Path(folder) / WEIGHTS) as draft:
+        draft.write_bytes(safetensors.numpy.save(tensors_of(head)))
+    manifest.write(epath.Path(folder) / MANIFEST)
+
+
+def load_head(folder: epath.PathLike) -> tuple[TokenHead, Manifest]:
+    manifest, path = Manifest.of_folder(folder), epath.Path(folder) / WEIGHTS
+    try:
+        tensors = safetensors.numpy.load(path.read_bytes())
+    except FileNotFoundError as error:
+        raise PrunerError(f"{folder} has no {WEIGHTS}") from error
+    except safetensors.SafetensorError as error:
+        raise PrunerError(f"{path} is damaged: {error}") from error
+    return head_from_tensors(tensors, manifest, path), manifest
+
+
+def tensors_of(head: TokenHead) -> dict[str, np.ndarray]:
+    flat = nnx.to_flat_state(nnx.state(head))
+    return {".".join(map(str, path)): np.asarray(variable[...]) for path, variable in flat}
+
+
+def head_from_tensors(
+    tensors: Mapping[str, np.ndarray], manifest: Manifest, source: object
+) -> TokenHead:
+    """Refuses a missing, extra or misshapen tensor by name."""
+    head = nnx.eval_shape(lambda: new_head(manifest.architecture, manifest.reads))
+    flat = nnx.to_flat_state(nnx.state(head))
+    variables = {".".join(map(str, path)): variable for path, variable in flat}
+    if missing := sorted(variables.keys() - tensors.keys()):
+        raise PrunerError(f"{source} lacks tensors: {', '.join(missing)}")
+    if extra := sorted(tensors.keys() - variables.keys()):
+        raise PrunerError(f"{source} has unexpected tensors: {', '.join(extra)}")
+    for name, variable in variables.items():
+        if (found := tensors[name].shape) != (wanted := variable.get_value().shape):
+            raise PrunerError(f"{source}: tensor {name} has shape {found}, not {wanted}")
+        variable.set_value(jax.device_put(tensors[name].astype(np.float32)))
+    return head

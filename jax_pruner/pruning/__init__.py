@@ -1,0 +1,1 @@
+"""Scoring lines with a jitted prefill, and the policy that turns scores into text."""

@@ -1,0 +1,75 @@
+"""A run's settings, as in the presets under configs/. The defaults make the default head."""
+
+from typing import Any, Literal, Self
+
+import pydantic
+import yaml
+from etils import epath
+
+from jax_pruner.encoding.windows import Window
+from jax_pruner.errors import PrunerError
+from jax_pruner.head.manifest import Architecture
+from jax_pruner.head.spec import BackboneIdentity, StateSpec
+from jax_pruner.settings import Settings
+
+DEFAULT_BACKBONE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LossName = Literal["balanced_focal", "focal", "bce", "dice", "tversky"]
+
+
+class Training(Settings):
+    loss: LossName = "balanced_focal"
+    epochs: pydantic.PositiveInt = 4
+    outputs_per_step: pydantic.PositiveInt = 32  # Over all hosts.
+    learning_rate: pydantic.PositiveFloat = 5e-4
+    final_learning_rate: pydantic.NonNegativeFloat = 2.5e-5
+    warmup: float = pydantic.Field(default=0.05, ge=0, lt=1)  # A share of all steps.
+    weight_decay: pydantic.NonNegativeFloat = 0.0
+    clip_norm: pydantic.PositiveFloat = 1.0
+    dropout: float = pydantic.Field(default=0.4, ge=0, lt=1)
+    seed: int = pydantic.Field(default=0, ge=0, lt=2**31)
+    valid_share: float = pydantic.Field(default=0.1, gt=0, lt=1)  # Of tasks, when none are given.
+    select_by: Literal["auc", "f1"] = "auc"
+    target_recall: float | None = pydantic.Field(
+        default=0.85, gt=0, le=1
+    )  # None: do not calibrate.
+
+
+class RunConfig(Settings):
+    backbone: str = DEFAULT_BACKBONE
+    revision: str | None = None
+    layers: list[int] | None = pydantic.Field(default=None, min_length=1)  # Default: two thirds up.
+    # Default: int8 for the default backbone, where its cost is measured; else bfloat16.
+    precision: Literal["float32", "bfloat16", "int8"] | None = None
+    window: Window = Window()
+    head: Architecture = Architecture()
+    training: Training = Training()
+
+    @classmethod
+    def load(cls, path: str | None, **overrides: Any) -> Self:
+        """Reads a YAML file, if one is named. Overrides that are None are ignored."""
+        try:
+            values = yaml.safe_load(epath.Path(path).read_bytes()) or {} if path else {}
+        except (yaml.YAMLError, RecursionError) as error:
+            raise PrunerError(
+                f"{path} is not valid YAML: {' '.join(str(error).split())}"
+            ) from error
+        values = cls.parse(values, path).model_dump(exclude_unset=True)
+        for key, value in overrides.items():
+            if value is not None and key in Training.model_fields:
+                values["training"] = values.get("training", {}) | {key: value}
+            elif value is not None:
+                values[key] = value
+        if overrides.get("backbone"):
+            values["revision"] = None  # It belonged to the file's backbone.
+        return cls.parse(values, "")
+
+    def state_spec(self, backbone: BackboneIdentity) -> StateSpec:
+        layers = sorted(set(self.layers or [round(backbone.num_layers * 2 / 3)]))
+        usual = "int8" if self.backbone == DEFAULT_BACKBONE else "bfloat16"
+        values = {
+            "backbone": backbone,
+            "layers": {layer: backbone.normalisation(layer) for layer in layers},
+            "precision": self.precision or usual,
+            "window": self.window,
+        }
+        return StateSpec.parse(values, "")

@@ -1,0 +1,96 @@
+"""The training and validation examples of a run."""
+
+import hashlib
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jax_pruner.errors import PrunerError
+from jax_pruner.head.spec import StateSpec
+from jax_pruner.training.config import RunConfig
+from jax_pruner.training.features import Example, FeatureStore
+
+
+class Cache:
+    """Fills up once and never evicts: under shuffling, no example is likelier to come next."""
+
+    def __init__(self, capacity_bytes: int) -> None:
+        self._room, self._lock = capacity_bytes, threading.Lock()
+        self._examples: dict[tuple[FeatureStore, int], Example] = {}
+
+    def read(self, store: FeatureStore, index: int) -> Example:
+        if (example := self._examples.get((store, index))) is None:
+            example = store[index]
+            size = sum(array.nbytes for array in example)
+            with self._lock:
+                if size <= self._room:
+                    self._examples[store, index], self._room = example, self._room - size
+        return example
+
+
+class Split:
+    """Some of a store's examples."""
+
+    def __init__(self, store: FeatureStore, indices: Sequence[int], cache: Cache) -> None:
+        self.store, self._indices, self._cache = store, indices, cache
+        self.entries = [store.entries[index] for index in indices]
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: int) -> Example:
+        return self._cache.read(self.store, self._indices[index])
+
+    @property
+    def keep_rate(self) -> float:
+        return sum(e.kept_tokens for e in self.entries) / sum(e.tokens for e in self.entries)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    train: Split
+    valid: Split
+    spec: StateSpec
+
+
+def open_corpus(
+    features: str, valid: str | None, config: RunConfig, cache_bytes: int = 0
+) -> Corpus:
+    """Without `valid`, holds out whole tasks, since a task's steps resemble each other."""
+    store, cache = FeatureStore(features, config.layers), Cache(cache_bytes)
+    if "window" in config.model_fields_set and (
+        differences := store.spec.window.differences(config.window)
+    ):
+        raise PrunerError(f"{features} does not fit the config: its window.{differences[0]}")
+    if valid is None:
+        valid_store, held_out = store, _held_out_tasks(store, config.training.valid_share)
+    else:
+        valid_store = FeatureStore(valid, list(store.spec.layers))
+        _check_comparable(store, valid_store)
+        held_out = {entry.task for entry in valid_store.entries}
+    training = [i for i, entry in enumerate(store.entries) if entry.task not in held_out]
+    validation = [i for i, entry in enumerate(valid_store.entries) if entry.task in held_out]
+    if not training:
+        raise PrunerError(f"every task in {features} is needed for validation: add other tasks")
+    corpus = Corpus(
+        Split(store, training, cache), Split(valid_store, validation, cache), store.spec
+    )
+    for name, split in (("training", corpus.train), ("validation", corpus.valid)):
+        if split.keep_rate in (0, 1):
+            raise PrunerError(f"the {name} labels keep {'every' if split.keep_rate else 'no'} line")
+    return corpus
+
+
+def _held_out_tasks(store: FeatureStore, share: float) -> set[str]:
+    tasks = sorted({entry.task for entry in store.entries})
+    tasks.sort(key=lambda task: hashlib.sha256(ascii(task).encode()).digest())
+    return set(tasks[: max(1, round(share * len(tasks)))])
+
+
+def _check_comparable(train: FeatureStore, valid: FeatureStore) -> None:
+    same_backbone = valid.spec.model_copy(update={"backbone": train.spec.backbone})
+    differences = valid.spec.backbone.mismatches(train.spec.backbone)
+    if differences := differences or same_backbone.differences(train.spec):
+        raise PrunerError(
+            f"{valid.folder} was not extracted like {train.folder}: {'; '.join(differences)}"
+        )

@@ -1,0 +1,164 @@
+"""The training loop: step, validate each epoch, checkpoint, then calibrate the best head."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from etils import epath
+from jax.experimental import multihost_utils
+
+from jax_pruner.errors import PrunerError
+from jax_pruner.head import metrics
+from jax_pruner.head.manifest import Manifest
+from jax_pruner.head.saving import new_head, save_head
+from jax_pruner.head.token_head import TokenHead
+from jax_pruner.progress import progress_bar
+from jax_pruner.training.batches import training_batches
+from jax_pruner.training.checkpoints import Checkpoints, Run
+from jax_pruner.training.config import RunConfig, Training
+from jax_pruner.training.corpus import Corpus, Split
+from jax_pruner.training.journal import Journal
+from jax_pruner.training.step import Learner, Steps, Weights, schedule
+from jax_pruner.training.validation import validate
+
+_OUTPUTS_FOR_STATISTICS = 256
+
+
+class Preempted(Exception):
+    """Raised on every host, with the step that was saved, after SIGTERM reaches any of them."""
+
+
+class State(NamedTuple):
+    learner: Learner
+    step: int  # Also the input position.
+    best_weights: Weights
+    best_score: float
+    best_epoch: int
+
+
+def train(
+    corpus: Corpus, config: RunConfig, folder: epath.PathLike, checkpoint_steps: int = 100
+) -> Manifest:
+    folder, settings = epath.Path(folder), config.training
+    if len(corpus.spec.layers) > 1:
+        raise PrunerError(f"choose one of the layers {list(corpus.spec.layers)} with --layer")
+    digests = (split.store.plan.corpus for split in (corpus.train, corpus.valid))
+    run = Run(
+        reads=corpus.spec,
+        head=config.head,
+        training=settings,
+        train_corpus=next(digests),
+        valid_corpus=next(digests),
+    )
+    head = new_head(config.head, corpus.spec, settings.seed)
+    _standardise(head, corpus.train)
+    total = -(-settings.epochs * len(corpus.train) // settings.outputs_per_step)
+    steps = Steps(head, settings, total, corpus.train.keep_rate)
+
+    with Checkpoints(folder, run) as checkpoints:
+        state = checkpoints.restore(State(steps.initial, 0, steps.initial.weights, -1.0, 0))
+        with contextlib.closing(Journal(folder, state.step)) as journal, _sigterm() as stop:
+            for state, stopping in _run(steps, state, total, corpus, settings, journal, stop):  # noqa: B020
+                if stopping or state.step % checkpoint_steps == 0 or state.step == total:
+                    journal.flush()
+                    checkpoints.save(state.step, state)
+                if stopping:
+                    raise Preempted(state.step)
+
+    if (skipped := int(state.learner.skipped)) == total:
+        raise PrunerError("every step was skipped, because its loss or gradient was not finite")
+    head, scores = _calibrate(steps, state.best_weights, corpus.valid, settings)
+    record: dict[str, Any] = {
+        "settings": settings.model_dump(),
+        "corpus": run.train_corpus,
+        "outputs": len(corpus.train),
+        "validation_outputs": len(corpus.valid),
+        "best_epoch": state.best_epoch,
+        "skipped_steps": skipped,
+    }
+    manifest = Manifest(reads=corpus.spec, architecture=config.head, training=record, scores=scores)
+    if jax.process_index() == 0:
+        save_head(folder, head, manifest)
+    multihost_utils.sync_global_devices("head saved")
+    return manifest
+
+
+def _run(
+    steps: Steps,
+    state: State,
+    total: int,
+    corpus: Corpus,
+    settings: Training,
+    journal: Journal,
+    stop: threading.Event,
+) -> Iterator[tuple[State, bool]]:
+    """Yields the state after each step, and whether the hosts have agreed to stop there."""
+    size, outputs = settings.outputs_per_step, len(corpus.train)
+    rates = np.asarray(schedule(settings, total)(np.arange(total)))
+    with progress_bar("train", total, "step", state.step) as bar:
+        for batch, _ in training_batches(
+            corpus.train, size, settings.seed, range(state.step, total)
+        ):
+            told_to_stop = np.full(jax.local_device_count(), stop.is_set())
+            learner, report = steps.train(state.learner, batch, told_to_stop)
+            state = state._replace(learner=learner, step=state.step + 1)
+            loss, skipped = float(report.loss), int(learner.skipped)
+            journal.log(
+                state.step,
+                "train",
+                loss=loss,
+                gradient_norm=float(report.gradient_norm),
+                learning_rate=float(rates[state.step - 1 - skipped]),
+                skipped=skipped,
+            )
+            if (epoch := state.step * size // outputs) > (state.step - 1) * size // outputs:
+                scores = validate(steps, learner.weights, corpus.valid, size).scores()
+                journal.log(state.step, "valid", epoch=epoch, **scores)
+                journal.flush()
+                if (score := scores[settings.select_by]) > state.best_score:
+                    state = State(learner, state.step, learner.weights, score, epoch)
+            best = {settings.select_by: f"{state.best_score:.3f}"} if state.best_epoch else {}
+            bar.set_postfix({"loss": f"{loss:.4f}"} | best, refresh=False)
+            bar.update()
+            yield state, bool(report.stopping)
+
+
+def _standardise(head: TokenHead, split: Split) -> None:
+    """Measures each feature on an even sample of outputs, the same on every host."""
+    if head.mean is None or head.deviation is None:
+        return
+    count, moments = 0, np.zeros((2, *head.mean.shape))
+    for index in range(0, len(split), -(-len(split) // _OUTPUTS_FOR_STATISTICS)):
+        states = split[index].states.astype(np.float32).reshape(-1, *head.mean.shape)
+        if np.isfinite(states).all():
+            count += len(states)
+            moments += [power.sum(axis=0, dtype=np.float64) for power in (states, states**2)]
+    mean, square = moments / max(count, 1)
+    head.mean[...] = mean
+    head.deviation[...] = np.sqrt(np.maximum(square - mean**2, 1e-6))
+
+
+def _calibrate(
+    steps: Steps, weights: Weights, split: Split, settings: Training
+) -> tuple[TokenHead, dict[str, float]]:
+    """Moves the last bias, so that a score of 0.5 keeps the target share of labelled lines."""
+    validation, threshold = validate(steps, weights, split, settings.outputs_per_step), 0.0
+    if settings.target_recall is not None:
+        threshold = metrics.threshold_for_recall(*validation, settings.target_recall)
+    head = steps.head(jax.device_get(weights))
+    head.shift_logits(-threshold)
+    return head, validation.scores(threshold)
+
+
+@contextlib.contextmanager
+def _sigterm() -> Iterator[threading.Event]:
+    received = threading.Event()
+    previous = signal.signal(signal.SIGTERM, lambda *_: received.set())
+    try:
+        yield received
+    finally:
+        signal.signal(signal.SIGTERM, previous)

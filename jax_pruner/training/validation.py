@@ -1,0 +1,41 @@
+"""Scores the validation lines on all hosts, and gives every host the same result."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jaxtyping import Bool, Float
+
+from jax_pruner.errors import PrunerError
+from jax_pruner.head import metrics
+from jax_pruner.head.scores import logits_by_line
+from jax_pruner.training.batches import validation_batches
+from jax_pruner.training.corpus import Split
+from jax_pruner.training.step import Steps, Weights
+
+
+class Validation(NamedTuple):
+    logits: Float[np.ndarray, "N"]
+    labels: Bool[np.ndarray, "N"]
+
+    def scores(self, threshold: float = 0.0) -> dict[str, float]:
+        return {
+            "auc": metrics.auc(self.logits, self.labels),
+            "best_f1": metrics.best_f1(self.logits, self.labels),
+            **metrics.agreement(self.logits >= threshold, self.labels),
+        }
+
+
+def validate(steps: Steps, weights: Weights, split: Split, outputs_per_step: int) -> Validation:
+    edges = np.cumsum([0, *(entry.lines for entry in split.entries)])
+    mine = np.zeros((2, edges[-1]), np.float32)  # Other hosts' lines stay 0.
+    for batch, placed in validation_batches(split, outputs_per_step):
+        per_token = jax.device_get(steps.predict(weights, batch))
+        for example, device, tokens, lines, labels in placed:
+            logits = logits_by_line(len(labels), lines, *(x[device, tokens] for x in per_token))
+            mine[:, edges[example] : edges[example + 1]] = logits, labels
+    logits, labels = multihost_utils.process_allgather(mine).sum(axis=0)
+    if not np.isfinite(logits).all():
+        raise PrunerError(f"the head's scores on {split.store.folder} are not finite")
+    return Validation(logits, labels > 0)
