@@ -1,0 +1,55 @@
+import os
+import shutil
+import tempfile
+
+import hypothesis
+import pytest
+
+from tests import helpers
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Test processes share compiled programs, but not with the user's own runs."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="jax-pruner-")
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.02"
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture(scope="session")
+def tiny_backbone(tmp_path_factory):
+    return helpers.save_tiny_backbone(tmp_path_factory.mktemp("backbone"))
+
+
+@pytest.fixture(scope="session")
+def tiny_corpus(tmp_path_factory):
+    rows = map(helpers.labelled_trajectory, range(12))
+    return helpers.write_jsonl(tmp_path_factory.mktemp("corpus") / "labelled.jsonl", rows)
+
+
+@pytest.fixture(scope="session")
+def tiny_features(tmp_path_factory, tiny_backbone, tiny_corpus):
+    """Layers 2 and 3 (the last) of the tiny backbone, in float32."""
+    folder = tmp_path_factory.mktemp("features")
+    options = ["--backbone", tiny_backbone, "--layer", 2, "--layer", 3, "--precision", "float32"]
+    result = helpers.run("extract", tiny_corpus, "-o", folder, *options)
+    assert result.returncode == 0, result.stderr
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_head(tmp_path_factory, tiny_features):
+    """Really trained, on layer 2: it keeps lines of `helpers.SIGNAL` and drops `helpers.NOISE`."""
+    folder = tmp_path_factory.mktemp("head")
+    config = folder / "config.yaml"
+    config.write_text(
+        "training: {epochs: 2, outputs_per_step: 2, learning_rate: 0.02, target_recall: null, "
+        "select_by: f1}"
+    )
+    result = helpers.run("train", tiny_features, "-o", folder, "--layer", 2, "--config", config)
+    assert result.returncode == 0, result.stderr
+    return folder
