@@ -19,12 +19,17 @@ class ModelFiles:
     revision: str | None  # The Hub commit; None for a plain folder.
 
     @classmethod
-    def open(cls, name: str | Path, revision: str | None = None) -> Self:
-        """Finds a model. With a commit as `revision`, cached files cost no request."""
+    def open(
+        cls, name: str | Path, revision: str | None = None, known_by: str = "config.json"
+    ) -> Self:
+        """Finds a model by a file that it must have.
+
+        With a commit as `revision`, cached files cost no request.
+        """
         if Path(name).is_dir():
             folder = Path(name).resolve()
             return cls(str(folder), folder, None)
-        config = _fetch(str(name), "config.json", revision)
+        config = _fetch(str(name), known_by, revision)
         if config is None:
             raise PrunerError(f"{name} is neither a folder nor a model on the Hugging Face Hub")
         return cls(str(name), config.parent, config.parent.name)

@@ -1,7 +1,9 @@
 """Validated, immutable settings, and their versioned form on disk."""
 
+import dataclasses
 import difflib
 import json
+from collections.abc import Collection
 from typing import Any, ClassVar, Self
 
 import pydantic
@@ -26,26 +28,21 @@ class Settings(pydantic.BaseModel):
             raise PrunerError(": ".join([*filter(None, place), cause])) from error
 
     def differences(self, other: Self) -> list[str]:
-        """Each setting that differs, as `name is ours, not theirs`."""
-        found = []
-        for name, ours in self:
-            theirs = getattr(other, name)
-            if isinstance(ours, Settings) and type(ours) is type(theirs):
-                found += [f"{name}.{line}" for line in ours.differences(theirs)]
-            elif ours != theirs:
-                found.append(f"{name} is {ours!r}, not {theirs!r}")
-        return found
+        return differences(self, other)
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
-            if key not in cls.model_fields:
-                close = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
-                known = f"the keys are {', '.join(cls.model_fields)}"
-                hint = f"did you mean {close[0]!r}?" if close else known
-                raise ValueError(f"unknown key {key!r}; {hint}")
-        return values
+    def _check_keys(cls, values: Any) -> Any:
+        return _refuse_unknown_keys(values, cls.model_fields)
+
+    @pydantic.field_validator("*", mode="before")
+    @classmethod
+    def _check_keys_of_dataclass(cls, values: Any, info: pydantic.ValidationInfo) -> Any:
+        """A section may be a plain dataclass, for code that has to run without pydantic."""
+        kind = cls.model_fields[str(info.field_name)].annotation
+        if not dataclasses.is_dataclass(kind):
+            return values
+        return _refuse_unknown_keys(values, [field.name for field in dataclasses.fields(kind)])
 
 
 class Stored(Settings):
@@ -60,15 +57,44 @@ class Stored(Settings):
             values = json.loads(path.read_bytes())
         except (ValueError, RecursionError) as error:
             raise PrunerError(f"{path} is not valid JSON: {error}") from error
-        if not isinstance(values, dict) or values.pop("format", None) != cls.FORMAT:
-            raise PrunerError(f"{path} does not describe a {cls.FORMAT}")
+        return cls.from_json(values, path)
+
+    @classmethod
+    def from_json(cls, values: Any, source: object) -> Self:
+        values = dict(values) if isinstance(values, dict) else {}
+        if values.pop("format", None) != cls.FORMAT:
+            raise PrunerError(f"{source} does not describe a {cls.FORMAT}")
         if (version := values.pop("version", None)) not in range(1, cls.VERSION + 1):
             raise PrunerError(
-                f"{path} has format version {version}, and this release reads up to "
+                f"{source} has format version {version}, and this release reads up to "
                 f"{cls.VERSION}: upgrade jax-pruner"
             )
-        return cls.parse(values, path)
+        return cls.parse(values, source)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": self.FORMAT, "version": self.VERSION} | self.model_dump(mode="json")
 
     def write(self, path: epath.Path) -> None:
-        header = {"format": self.FORMAT, "version": self.VERSION}
-        storage.write_json(path, header | self.model_dump(mode="json"))
+        storage.write_json(path, self.to_json())
+
+
+def differences(settings: object, other: object) -> list[str]:
+    """Each setting that differs, as `name is ours, not theirs`."""
+    found = []
+    for name, ours in vars(settings).items():
+        theirs = getattr(other, name)
+        is_section = isinstance(ours, Settings) or dataclasses.is_dataclass(ours)
+        if is_section and type(ours) is type(theirs):
+            found += [f"{name}.{line}" for line in differences(ours, theirs)]
+        elif ours != theirs:
+            found.append(f"{name} is {ours!r}, not {theirs!r}")
+    return found
+
+
+def _refuse_unknown_keys(values: Any, keys: Collection[str]) -> Any:
+    for key in values if isinstance(values, dict) else ():
+        if key not in keys:
+            close = difflib.get_close_matches(str(key).lower(), keys, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(keys)}"
+            raise ValueError(f"unknown key {key!r}; {hint}")
+    return values

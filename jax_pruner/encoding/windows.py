@@ -1,17 +1,18 @@
 """Cuts a prompt into windows that fit the backbone, between lines and greedily from the start."""
 
 from collections.abc import Callable, Container, Iterator
-from typing import Literal, Self
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
-import pydantic
 from jaxtyping import Int
 
 from jax_pruner.encoding.template import Prompt
-from jax_pruner.settings import Settings
+from jax_pruner.errors import PrunerError
 
 
-class Window(Settings):
+@dataclass(frozen=True)
+class Window:
     """What a backbone reads before each line.
 
     `history`: the chat so far. `pinned`: only the task, and the thought and call that led to the
@@ -19,16 +20,19 @@ class Window(Settings):
     """
 
     rule: Literal["pinned", "history"] = "pinned"
-    max_tokens: int = pydantic.Field(default=2048, ge=128)
-    task_tokens: pydantic.NonNegativeInt = 256
-    call_tokens: pydantic.NonNegativeInt = 128  # The end of the calling turn; `pinned` only.
-    overlap_tokens: pydantic.NonNegativeInt = 128  # Repeated from before a later window's start.
+    max_tokens: int = 2048
+    task_tokens: int = 256
+    call_tokens: int = 128  # The end of the calling turn; `pinned` only.
+    overlap_tokens: int = 128  # Repeated from before a later window's start.
 
-    @pydantic.model_validator(mode="after")
-    def _leave_room_for_output(self) -> Self:
-        if self.task_tokens + self.call_tokens + self.overlap_tokens > 0.75 * self.max_tokens:
-            raise ValueError("task, call and overlap tokens may fill at most 3/4 of max_tokens")
-        return self
+    def __post_init__(self) -> None:
+        context = (self.task_tokens, self.call_tokens, self.overlap_tokens)
+        if self.max_tokens < 128:
+            raise PrunerError(f"max_tokens must be 128 or more, not {self.max_tokens}")
+        if min(context) < 0:
+            raise PrunerError("task, call and overlap tokens cannot be negative")
+        if sum(context) > 0.75 * self.max_tokens:
+            raise PrunerError("task, call and overlap tokens may fill at most 3/4 of max_tokens")
 
 
 def cut(

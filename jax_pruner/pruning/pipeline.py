@@ -5,12 +5,12 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from jaxtyping import Int
 
 from jax_pruner.encoding.encoder import Encoded
+from jax_pruner.encoding.gathering import OutputTokens, by_output
 from jax_pruner.encoding.packing import aligned, pack
 from jax_pruner.pruning.prefill import Prefiller
 
@@ -18,14 +18,6 @@ Item = TypeVar("Item")
 
 _ROW_TOKENS = 2048  # Shorter windows share rows of this length, which pack more tightly.
 _BLOCK_BATCHES = 32  # More would pack a little tighter, and hold more in memory.
-
-
-class OutputTokens(NamedTuple):
-    """One tool output's tokens, gathered from all its segments."""
-
-    line_count: int
-    lines: Int[np.ndarray, "T"]
-    values: list[np.ndarray]  # The fields of `Prefilled` that were asked for, each [T, ...].
 
 
 @dataclass
@@ -43,7 +35,7 @@ class Pipeline:
         for block in _one_ahead(self._blocks(items)):
             results = iter(self._prefill([encoded for _, encoded in block], fields))
             for item, encoded in block:
-                yield item, _by_output(encoded, results)
+                yield item, by_output(encoded, results)
 
     @property
     def _row_tokens(self) -> int:
@@ -87,20 +79,6 @@ class Pipeline:
         if running:
             finish_oldest()
         return results
-
-
-def _by_output(encoded: Encoded, results: Iterator[list[np.ndarray]]) -> dict[int, OutputTokens]:
-    pieces = collections.defaultdict(list)
-    for segment, values in zip(encoded.segments, results, strict=False):
-        marked = segment.lines >= 0
-        outputs, columns = segment.outputs[marked], [segment.lines[marked], *values]
-        for output in np.unique(outputs).tolist():
-            pieces[output].append([column[outputs == output] for column in columns])
-    gathered = {}
-    for output, parts in pieces.items():
-        lines, *values = map(np.concatenate, zip(*parts, strict=True))
-        gathered[output] = OutputTokens(encoded.line_counts[output], lines, values)
-    return gathered
 
 
 def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from jax_pruner import settings
 from jax_pruner.errors import PrunerError
 from jax_pruner.head.spec import StateSpec
 from jax_pruner.training.config import RunConfig
@@ -59,7 +60,7 @@ def open_corpus(
     """Without `valid`, holds out whole tasks, since a task's steps resemble each other."""
     store, cache = FeatureStore(features, config.layers), Cache(cache_bytes)
     if "window" in config.model_fields_set and (
-        differences := store.spec.window.differences(config.window)
+        differences := settings.differences(store.spec.window, config.window)
     ):
         raise PrunerError(f"{features} does not fit the config: its window.{differences[0]}")
     if valid is None:
