@@ -1,47 +1,69 @@
-"""The decoder stack, run as far as the last layer that is read."""
+"""The backbone: token ids in, hidden states out, on one device or a mesh."""
 
+import functools
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Float, Int
+from jax.sharding import AbstractMesh, Mesh
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jax_pruner.backbones.config import BackboneConfig, Precision
-from jax_pruner.backbones.kernels.attention import BLOCK
-from jax_pruner.backbones.kernels.tokenwise import tokenwise
-from jax_pruner.backbones.layers.attention import Attention
-from jax_pruner.backbones.layers.mlp import GatedMLP
+from jax_pruner.backbones import sharding
+from jax_pruner.backbones.chunks import BLOCK, Chunk, chunk_size, round_up, segment_positions
+from jax_pruner.backbones.config import AttentionConfig, BackboneConfig, Precision
+from jax_pruner.backbones.layers.decoder import Caches, LayerStack
+from jax_pruner.backbones.layers.linear import float_type
 from jax_pruner.backbones.layers.norm import RMSNorm, unit_rms
-from jax_pruner.backbones.layers.rotary import Angles
+from jax_pruner.errors import PrunerError
 
 
-class DecoderLayer(nnx.Module):
-    def __init__(self, config: BackboneConfig, precision: Precision) -> None:
-        self.input_layernorm = RMSNorm(config.width, config.norm_epsilon)
-        self.self_attn = Attention(config, precision)
-        self.post_attention_layernorm = RMSNorm(config.width, config.norm_epsilon)
-        self.mlp = GatedMLP(config.width, config.mlp_width, precision, config.mlp_bias)
+class Past(NamedTuple):
+    """What earlier tokens left behind: keys and values, convolution inputs, recurrent states."""
 
-    def __call__(
-        self, x: Float[Array, "B T D"], positions: Int[Array, "B T"], angles: Angles
-    ) -> Float[Array, "B T D"]:
-        x += self.self_attn(self.input_layernorm(x), positions, angles)
-        return tokenwise(lambda x: x + self.mlp(self.post_attention_layernorm(x)), x)
+    lengths: Int[ArrayLike, "B"]
+    caches: Caches
+
+
+class _Tokens(NamedTuple):
+    ids: Int[Array, "B T"]
+    positions: Int[Array, "B T"]
+    real: Bool[Array, "B T"]
 
 
 class Backbone(nnx.Module):
-    """The first `depth` layers of a model. Layers count from 1, as in `hidden_states[n]`."""
+    """The first `depth` layers of a model. Layers count from 1, as in `hidden_states[n]`.
 
-    def __init__(self, config: BackboneConfig, precision: Precision, depth: int) -> None:
+    A new one holds only the shapes of its weights, which `load_backbone` fills. Without a `mesh`
+    it runs on one device. `platform` picks the kernels.
+    """
+
+    def __init__(
+        self,
+        config: BackboneConfig,
+        precision: Precision,
+        depth: int,
+        mesh: Mesh | AbstractMesh | None = None,
+        platform: str = "cpu",
+    ) -> None:
         self.config, self.precision, self.depth = config, precision, depth
-        table_type = jnp.float32 if precision == "float32" else jnp.bfloat16
-        self.embed_tokens = nnx.Param(jnp.zeros((config.vocab_size, config.width), table_type))
-        # Weights are stacked on a leading axis, so one compiled body serves every layer.
-        self.layers = nnx.vmap(lambda: DecoderLayer(config, precision), axis_size=depth)()
-        is_whole = depth == config.num_layers
-        self.norm = RMSNorm(config.width, config.norm_epsilon) if is_whole else None
+        self.mesh, self.platform = mesh, platform
+        table = (config.vocab_size, config.width)
+        self.embed_tokens = sharding.parameter(table, "embedding", dtype=float_type(precision))
+        self.layers = LayerStack(config, precision, depth)
+        self.norm = RMSNorm(config.width, config.norm) if depth == config.num_layers else None
+
+    @property
+    def parallel_rows(self) -> int:
+        """The rows that run side by side. Other batches are padded to a multiple of this."""
+        return 1 if self.mesh is None else sharding.ways("rows", self.mesh.shape)
+
+    @property
+    def spans_hosts(self) -> bool:
+        """If so, every host must make the same calls with the same tokens."""
+        return isinstance(self.mesh, Mesh) and self.mesh.is_multi_process
 
     @jax.jit
     def __call__(
@@ -51,7 +73,7 @@ class Backbone(nnx.Module):
 
         Tokens attend within their run of equal `segment_ids`; 0 marks padding.
         """
-        (x,) = self._residuals(token_ids, segment_ids, [self.depth])
+        (x,), _ = self._prefill(_packed(token_ids, segment_ids), None, [self.depth])
         return self.norm(x) if self.norm else x
 
     def read(
@@ -64,40 +86,125 @@ class Backbone(nnx.Module):
 
         `layers` ascend and end at `depth`.
         """
-        residuals = self._residuals(token_ids, segment_ids, layers)
-        states = unit_rms(residuals, self.config.norm_epsilon)
-        return states.at[-1].set(self.norm(residuals[-1])) if self.norm else states
+        if list(layers) != sorted({*layers, self.depth})[: len(layers)] or layers[-1] != self.depth:
+            raise PrunerError(f"layers {list(layers)} must ascend and end at {self.depth}")
+        return self._normalise(self._prefill(_packed(token_ids, segment_ids), None, layers)[0])
 
-    def _residuals(
+    def extend(
         self,
         token_ids: Int[ArrayLike, "B T"],
-        segment_ids: Int[ArrayLike, "B T"] | None,
-        layers: Sequence[int],
-    ) -> Float[Array, "L B T D"]:
-        token_ids = jnp.asarray(token_ids)
-        segment_ids = jnp.ones_like(token_ids) if segment_ids is None else jnp.asarray(segment_ids)
-        length = token_ids.shape[1]
-        to_block_edge = ((0, 0), (0, -length % BLOCK))
-        positions = segment_positions(jnp.pad(segment_ids, to_block_edge))
-        angles = self.config.rotary.angles(positions)
-        x = self.embed_tokens[jnp.pad(token_ids, to_block_edge)].astype(jnp.float32)
+        past: Past | None = None,
+        lengths: Int[ArrayLike, "B"] | None = None,
+    ) -> tuple[Float[Array, "B T D"], Past]:
+        """Continues each row from `past`: layer `depth` as `read` gives it, and the new past.
 
-        def step(
-            carry: tuple[Array, Array], item: tuple[DecoderLayer, Array]
-        ) -> tuple[tuple[Array, Array], None]:
-            (x, earlier), (layer, slot) = carry, item
-            x = layer(x, positions, angles)
-            # Each layer overwrites the slot of the next one that is read; the last has no slot.
-            return (x, earlier.at[slot].set(x, mode="drop") if len(earlier) else earlier), None
+        A row's tokens after its `lengths` are padding. The old past stays valid, so a history
+        can be continued in several ways.
+        """
+        ids = np.asarray(token_ids)
+        rows, length = ids.shape
+        added = np.full(rows, length) if lengths is None else np.asarray(lengths)
+        before = np.zeros(rows, int) if past is None else np.asarray(past.lengths)
+        if added.shape != (rows,) or before.shape != (rows,):
+            raise PrunerError(f"past and lengths must have the {rows} rows of token_ids")
+        if added.min() < 0 or added.max() > length:
+            raise PrunerError(f"lengths must be between 0 and {length}")
+        if (before + added).max() > self.config.max_positions:
+            raise PrunerError(f"the backbone's context is {self.config.max_positions:,} tokens")
+        # Sizes go up in powers of two, so that a conversation compiles few shapes.
+        index = np.arange(_power_of_two(length))
+        real = index < added[:, None]
+        ids = np.pad(ids, ((0, 0), (0, len(index) - length)))
+        tokens = _Tokens(ids, (before[:, None] + index) * real, real)  # type: ignore
+        capacity = _power_of_two(int(before.max()) + len(index))
+        states, caches = self._extend(tokens, before, past and past.caches, capacity)
+        return states[:, :length], Past(before + added, caches)
 
-        slots = np.searchsorted(layers, np.arange(1, self.depth + 1))
-        earlier = jnp.zeros((len(layers) - 1, *x.shape))
-        (x, earlier), _ = jax.lax.scan(step, (x, earlier), (self.layers, slots))
-        return jnp.concatenate([earlier, x[None]])[:, :, :length]
+    @functools.partial(jax.jit, static_argnames="capacity")
+    def _extend(
+        self, tokens: _Tokens, lengths: Array, caches: Caches | None, capacity: int
+    ) -> tuple[Float[Array, "B T D"], Caches]:
+        rows = round_up(len(lengths), self.parallel_rows)
+        room = self.layers.empty_caches(rows, capacity)
+        caches = room if caches is None else jax.tree.map(_grown, caches, room)
+        past = Past(jnp.pad(lengths, (0, rows - len(lengths))), caches)
+        states, past = self._prefill(tokens, past, [self.depth])
+        return self._normalise(states)[0], past.caches
+
+    def _normalise(self, residuals: Float[Array, "L B T D"]) -> Float[Array, "L B T D"]:
+        states = unit_rms(residuals, self.config.norm.epsilon)
+        return states.at[-1].set(self.norm(residuals[-1])) if self.norm else states
+
+    def _prefill(
+        self, tokens: _Tokens, past: Past | None, layers: Sequence[int]
+    ) -> tuple[Float[Array, "L B T D"], Any]:
+        """Pads the batch, and gives each device its share of the rows and weights."""
+        rows, length = tokens.ids.shape
+        size = chunk_size(length, self.platform)
+        padding = ((0, -rows % self.parallel_rows), (0, -length % size))
+        tokens = jax.tree.map(lambda x: jnp.pad(x, padding), tokens)
+        weights, structure = jax.tree.flatten(self)
+
+        def run(weights: list[Array], tokens: _Tokens, past: Past | None) -> tuple[Array, Any]:
+            return jax.tree.unflatten(structure, weights)._in_chunks(tokens, past, layers, size)
+
+        if self.mesh is not None:
+            spec = sharding.partition
+            weight_specs = [spec(*sharding.axes_of(w)) for w in sharding.weights_of(self).values()]
+            past_spec = past and Past(spec("rows"), spec(None, "rows", "heads"))  # type: ignore
+            run = jax.shard_map(
+                run,
+                mesh=self.mesh,
+                in_specs=(weight_specs, spec("rows"), past_spec),
+                out_specs=(spec(None, "rows"), past_spec),
+                check_vma=False,  # Pallas calls do not say how their results vary.
+            )
+        states, past = run(weights, tokens, past)
+        return states[:, :rows, :length], past
+
+    def _in_chunks(
+        self, tokens: _Tokens, past: Past | None, layers: Sequence[int], size: int
+    ) -> tuple[Float[Array, "L B T D"], Past | None]:
+        """Only the caches and the result grow with a row's length."""
+        rows, length = tokens.ids.shape
+        start = past
+        if start is None:
+            uncached = [None] * len(self.layers.kinds)
+            caches = uncached if length == size else self.layers.empty_caches(rows, length)
+            start = Past(jnp.zeros(rows, jnp.int32), caches)
+        step = functools.partial(self._one_chunk, layers)
+        if length == size:
+            end, states = step(start, tokens)
+        else:
+            chunks = jax.tree.map(lambda x: x.reshape(rows, -1, size).swapaxes(0, 1), tokens)
+            end, states = jax.lax.scan(step, start, chunks)
+            states = jnp.moveaxis(states, 0, 2).reshape(len(layers), rows, length, -1)
+        return states, past and end
+
+    def _one_chunk(
+        self, layers: Sequence[int], past: Past, tokens: _Tokens
+    ) -> tuple[Past, Float[Array, "L B T D"]]:
+        ids, positions, real = tokens
+        mixers = dict.fromkeys(layer.mixer for layer in self.config.layers[: self.depth])
+        rotaries = [mixer.rotary for mixer in mixers if isinstance(mixer, AttentionConfig)]
+        angles = {rotary: rotary.angles(positions) for rotary in rotaries}
+        kept = jnp.max(real * jnp.arange(1, ids.shape[1] + 1), axis=1)
+        chunk = Chunk(positions, real, jnp.asarray(past.lengths), kept, angles, self.platform)
+        x = sharding.gather_width(self.embed_tokens[ids], "embedding").astype(jnp.float32)
+        states, caches = self.layers(x, chunk, past.caches, layers)
+        return Past(chunk.cached + kept, caches), states
 
 
-def segment_positions(segment_ids: Int[Array, "B T"]) -> Int[Array, "B T"]:
-    """Each token's distance from the start of its segment. Padding is always at 0."""
-    index = jnp.arange(segment_ids.shape[1])
-    starts = (segment_ids != jnp.roll(segment_ids, 1, axis=1)) | (segment_ids == 0)
-    return index - jax.lax.cummax(jnp.where(starts, index, 0), axis=1)
+def _packed(token_ids: ArrayLike, segment_ids: ArrayLike | None) -> _Tokens:
+    ids = jnp.asarray(token_ids)
+    segments = jnp.ones_like(ids) if segment_ids is None else jnp.asarray(segment_ids)
+    return _Tokens(ids, segment_positions(segments), segments != 0)
+
+
+def _grown(cache: Array, room: Array) -> Array:
+    sizes = zip(cache.shape, room.shape, strict=True)
+    return jnp.pad(cache, [(0, max(0, wanted - size)) for size, wanted in sizes])
+
+
+def _power_of_two(size: int) -> int:
+    return max(BLOCK, 1 << (size - 1).bit_length())

@@ -2,18 +2,23 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.multihost_utils import process_allgather
+from jax.sharding import NamedSharding
 from jaxtyping import Array, Bool, Float
 
 from jax_pruner.backbones import Backbone
+from jax_pruner.backbones.sharding import partition
 from jax_pruner.encoding.packing import Batch
 from jax_pruner.head.token_head import TokenHead
 from jax_pruner.head.voting import vote
 from jax_pruner.hosts import Share
+
+Tree = TypeVar("Tree")
 
 
 class Prefilled(NamedTuple):
@@ -32,23 +37,55 @@ def prefill(
     states = backbone.read(batch.token_ids, batch.segment_ids, layers)
     by_token = jnp.moveaxis(states, 0, 2).astype(jnp.float16)
     if head is None:
-        return Prefilled(by_token)
+        return Prefilled(_on_every_host(by_token, backbone))
     logits = head(states[-1], jnp.asarray(batch.line_counts))
     voted = vote(logits, jnp.asarray(batch.line_ids))
-    return Prefilled(by_token, logits, voted, (voted >= 0) & (batch.line_ids >= 0))
+    masks = (voted >= 0) & (batch.line_ids >= 0)
+    return Prefilled(by_token, *(_on_every_host(x, backbone) for x in (logits, voted, masks)))
+
+
+def _on_every_host(x: Array, backbone: Backbone) -> Array:
+    """Gathered as part of the prefill, so that fetching it need not queue behind the next one."""
+    if backbone.mesh is None or not backbone.spans_hosts:
+        return x
+    return jax.lax.with_sharding_constraint(x, NamedSharding(backbone.mesh, partition()))
 
 
 class Prefiller:
+    """Hosts that each hold the backbone split the input. Hosts that share one run in step."""
+
     def __init__(self, backbone: Backbone, layers: Sequence[int], head: TokenHead | None) -> None:
-        self.backbone, self.layers, self.head = backbone, tuple(layers), head
-        self.rows_per_batch = 1
-        self.share = Share(jax.process_index(), jax.process_count())
-        self.writes = True  # Whether this host stores the results of its share.
+        self.backbone, self.layers = backbone, tuple(layers)
+        self.head = self._place(head)
+        self.rows_per_batch = backbone.parallel_rows
+        in_step = backbone.spans_hosts
+        self.share = Share() if in_step else Share(jax.process_index(), jax.process_count())
+        # Whether this host stores the results of its share.
+        self.writes = not in_step or jax.process_index() == 0
 
     def start(self, batch: Batch) -> Prefilled:
         """Returns at once, while the devices work."""
-        return prefill(self.backbone, self.head, batch, self.layers)
+        return prefill(self.backbone, self.head, self._place(batch, "rows"), self.layers)
 
     def fetch(self, result: Prefilled, fields: Sequence[str]) -> list[np.ndarray]:
         """Waits for these fields of a result; the others never leave the devices."""
-        return jax.device_get([getattr(result, field) for field in fields])
+        arrays = [getattr(result, field) for field in fields]
+        return jax.device_get(
+            [
+                x
+                if x.is_fully_addressable or x.is_fully_replicated
+                else process_allgather(x, tiled=True)
+                for x in arrays
+            ]
+        )
+
+    def _place(self, tree: Tree, *axes: str) -> Tree:
+        """Every host has all of `tree`, and gives its own devices their parts."""
+        if self.backbone.mesh is None:
+            return tree
+        sharding = NamedSharding(self.backbone.mesh, partition(*axes))
+
+        def place(x: np.ndarray) -> Array:
+            return jax.make_array_from_callback(x.shape, sharding, np.asarray(x).__getitem__)
+
+        return jax.tree.map(place, tree)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from jax_pruner.backbones import BackboneConfig, load_backbone
+from jax_pruner.backbones import load_backbone, read_config
 from jax_pruner.backbones.checkpoint import Checkpoint
 from jax_pruner.encoding.encoder import Encoder
 from jax_pruner.errors import PrunerError
@@ -31,7 +31,7 @@ class Reader:
                 f"{files.name} is not the backbone that was trained on, {wanted.name}, "
                 f"whose {'; '.join(mismatches)}"
             )
-        context = BackboneConfig.from_hugging_face(files.json("config.json")).max_positions
+        context = read_config(files.json("config.json")).max_positions
         if spec.window.max_tokens > context:
             raise PrunerError(
                 f"window.max_tokens is {spec.window.max_tokens}, but {files.name} reads {context}"
@@ -45,7 +45,7 @@ class Reader:
 
 
 def identify(files: ModelFiles) -> BackboneIdentity:
-    config = BackboneConfig.from_hugging_face(files.json("config.json"))
+    config = read_config(files.json("config.json"))
     return BackboneIdentity(
         name=files.name,
         revision=files.revision,

@@ -9,13 +9,11 @@ _CPU_TILE = 512
 
 
 def tokenwise(
-    function: Callable[[Float[Array, "... D"]], Float[Array, "... D"]], x: Float[Array, "B T D"]
+    function: Callable[[Float[Array, "... D"]], Float[Array, "... D"]],
+    x: Float[Array, "B T D"],
+    platform: str,
 ) -> Float[Array, "B T D"]:
     """`function(x)`, on a CPU in tiles whose intermediate values stay in cache."""
-
-    def tiled(x: Array) -> Array:
-        return jax.lax.map(function, x.reshape(-1, _CPU_TILE, x.shape[-1])).reshape(x.shape)
-
-    if (x.shape[0] * x.shape[1]) % _CPU_TILE:
+    if platform != "cpu" or (x.shape[0] * x.shape[1]) % _CPU_TILE:
         return function(x)
-    return jax.lax.platform_dependent(x, cpu=tiled, default=function)
+    return jax.lax.map(function, x.reshape(-1, _CPU_TILE, x.shape[-1])).reshape(x.shape)

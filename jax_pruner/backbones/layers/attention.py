@@ -1,35 +1,83 @@
-"""Grouped-query self-attention."""
+"""Grouped-query self-attention: global or sliding, with optional sinks and an output gate."""
 
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from jax_pruner.backbones.config import BackboneConfig, Precision
-from jax_pruner.backbones.kernels.attention import attend
-from jax_pruner.backbones.layers.linear import Linear
+from jax_pruner.backbones.chunks import BLOCK, Chunk, append, latest, round_up
+from jax_pruner.backbones.config import AttentionConfig, NormConfig, Precision
+from jax_pruner.backbones.kernels.attention import Visibility, attend
+from jax_pruner.backbones.layers.linear import Linear, float_type
 from jax_pruner.backbones.layers.norm import RMSNorm
-from jax_pruner.backbones.layers.rotary import Angles, rotate
+from jax_pruner.backbones.layers.rotary import rotate
+from jax_pruner.backbones.sharding import local_size, parameter
+
+
+class KeyValues(NamedTuple):
+    keys: Float[Array, "B K S E"]
+    values: Float[Array, "B K S V"]
 
 
 class Attention(nnx.Module):
-    def __init__(self, config: BackboneConfig, precision: Precision) -> None:
-        width, size = config.width, config.head_size
-        self.q_proj = Linear(width, config.num_heads * size, precision, config.qkv_bias)
-        self.k_proj = Linear(width, config.num_kv_heads * size, precision, config.qkv_bias)
-        self.v_proj = Linear(width, config.num_kv_heads * size, precision, config.qkv_bias)
-        self.o_proj = Linear(config.num_heads * size, width, precision, config.output_bias)
-        self.q_norm = RMSNorm(size, config.norm_epsilon) if config.qk_norm else None
-        self.k_norm = RMSNorm(size, config.norm_epsilon) if config.qk_norm else None
-        self.head_size = size
-        self.dtype = jnp.float32 if precision == "float32" else jnp.bfloat16
+    def __init__(
+        self, config: AttentionConfig, width: int, norm: NormConfig, precision: Precision
+    ) -> None:
+        def by_head(heads: int, size: int) -> Linear:
+            return Linear(width, heads * size, precision, config.qkv_bias, splits="heads")
+
+        self.config, self.dtype = config, float_type(precision)
+        self.q_proj = by_head(config.heads, config.key_size + config.gated * config.value_size)
+        self.k_proj = by_head(config.key_heads, config.key_size)
+        self.v_proj = by_head(config.key_heads, config.value_size)
+        mixed_width = config.heads * config.value_size
+        self.o_proj = Linear(mixed_width, width, precision, config.output_bias, joins="heads")
+        self.q_norm = RMSNorm(config.key_size, norm) if config.qk_norm else None
+        self.k_norm = RMSNorm(config.key_size, norm) if config.qk_norm else None
+        self.attention_sink_bias = parameter((config.heads,), "heads") if config.sinks else None
 
     def __call__(
-        self, x: Float[Array, "B T D"], positions: Int[Array, "B T"], angles: Angles
-    ) -> Float[Array, "B T D"]:
-        by_head = (*x.shape[:2], -1, self.head_size)
-        q, k, v = (linear(x).reshape(by_head) for linear in (self.q_proj, self.k_proj, self.v_proj))
+        self, x: Float[Array, "B T D"], chunk: Chunk, cache: KeyValues | None
+    ) -> tuple[Float[Array, "B T D"], KeyValues | None]:
+        config, tokens = self.config, x.shape[:2]
+        heads, key_heads = (local_size(n, "heads") for n in (config.heads, config.key_heads))
+        q, gate = jnp.split(self.q_proj(x).reshape(*tokens, heads, -1), [config.key_size], axis=-1)
+        k = self.k_proj(x).reshape(*tokens, key_heads, -1)
+        v = self.v_proj(x).reshape(*tokens, key_heads, -1) * config.value_scale
         if self.q_norm and self.k_norm:
             q, k = self.q_norm(q), self.k_norm(k)
-        q, k = rotate(q, angles) * self.head_size**-0.5, rotate(k, angles)
-        mixed = attend(q.astype(self.dtype), k.astype(self.dtype), v.astype(self.dtype), positions)
-        return self.o_proj(mixed.reshape(*x.shape[:2], -1))
+        angles = chunk.angles[config.rotary]
+        q, k = rotate(q, angles) * config.key_size**-0.5, rotate(k, angles)
+
+        fresh = KeyValues(*(x.astype(self.dtype).swapaxes(1, 2) for x in (k, v)))
+        seen, offset, cache = self._remember(fresh, chunk, cache)
+        visible = Visibility(offset, chunk.positions, config.window)
+        sinks = None if self.attention_sink_bias is None else self.attention_sink_bias[...]
+        mixed = attend(q.astype(self.dtype), *seen, visible, sinks, chunk.platform)
+        if config.gated:
+            mixed *= jax.nn.sigmoid(gate)
+        return self.o_proj(mixed.reshape(*tokens, -1)), cache
+
+    def empty_cache(self, rows: int, capacity: int) -> KeyValues:
+        """A sliding layer keeps only its window, however long the row."""
+        config = self.config
+        length = round_up(config.window - 1, BLOCK) if config.window else capacity
+        shape = (rows, local_size(config.key_heads, "heads"), length)
+        sizes = (config.key_size, config.value_size)
+        return KeyValues(*(jnp.zeros((*shape, size), self.dtype) for size in sizes))
+
+    def _remember(
+        self, fresh: KeyValues, chunk: Chunk, cache: KeyValues | None
+    ) -> tuple[KeyValues, Array, KeyValues | None]:
+        """The keys to attend to, where the fresh ones start among them, and the next cache."""
+        if cache is None:
+            return fresh, jnp.zeros_like(chunk.cached), None
+        if self.config.window is None:
+            cache = jax.tree.map(lambda old, new: append(old, new, chunk.cached), cache, fresh)
+            return cache, chunk.cached, cache
+        length = cache.keys.shape[2]
+        seen = jax.tree.map(lambda old, new: jnp.concatenate([old, new], axis=2), cache, fresh)
+        cache = jax.tree.map(lambda x: latest(x, length, chunk.kept), seen)
+        return seen, jnp.full_like(chunk.cached, length), cache

@@ -1,44 +1,45 @@
 """A frozen projection in float32, bfloat16 or int8."""
 
-import jax
-import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int8
+from jaxtyping import Array, Float
 
 from jax_pruner.backbones.config import Precision
+from jax_pruner.backbones.kernels.numerics import operand, product
+from jax_pruner.backbones.sharding import parameter, sum_over
 
 
 class Linear(nnx.Module):
     """Takes and returns float32; only the product runs at `precision`.
 
     At int8, weights have a scale per output and activations a scale per token, so a token's
-    result never depends on the others in its batch.
+    result never depends on the others in its batch. `splits` names the logical axis of the
+    outputs, and `joins` that of the inputs, whose devices then add up their parts.
     """
 
-    def __init__(self, inputs: int, outputs: int, precision: Precision, bias: bool) -> None:
-        self.weight = nnx.Param(jnp.zeros((outputs, inputs), precision))
-        self.scale = nnx.Param(jnp.ones(outputs)) if precision == "int8" else None
-        self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        precision: Precision,
+        bias: bool = False,
+        *,
+        splits: str | None = None,
+        joins: str | None = None,
+    ) -> None:
+        self.weight = parameter((outputs, inputs), splits, joins, dtype=precision)
+        self.scale = parameter((outputs,), splits) if precision == "int8" else None
+        self.bias = parameter((outputs,), splits) if bias else None
+        self.joins = joins
 
     def __call__(self, x: Float[Array, "... I"]) -> Float[Array, "... O"]:
         weight = self.weight[...]
-        if self.scale is None:
-            y = product("...I,OI->...O", x.astype(weight.dtype), weight)
-        else:
-            x, token_scale = quantise(x)
-            y = jnp.einsum("...I,OI->...O", x, weight, preferred_element_type=jnp.int32)
-            y = y * token_scale[..., None] * self.scale[...]
+        inputs = operand(x, weight.dtype, self.joins)
+        y = inputs.restore(sum_over(product("...I,OI->...O", inputs.values, weight), self.joins))
+        if self.scale is not None:
+            y *= self.scale[...]
         return y if self.bias is None else y + self.bias[...]
 
 
-def product(formula: str, a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
-    """An einsum summed in float32. Float32 operands stay exact, which a TPU's default is not."""
-    precision = jax.lax.Precision.HIGHEST if a.dtype == jnp.float32 else None
-    return jnp.einsum(formula, a, b, precision=precision, preferred_element_type=jnp.float32)
-
-
-def quantise(x: Float[Array, "*rows I"]) -> tuple[Int8[Array, "*rows I"], Float[Array, "*rows"]]:
-    """Symmetric int8, with the scale that restores each row."""
-    x = x.astype(jnp.float32)
-    largest = jnp.maximum(jnp.abs(x).max(axis=-1), 1e-30)
-    return jnp.round(x * (127 / largest)[..., None]).astype(jnp.int8), largest / 127
+def float_type(precision: Precision) -> Precision:
+    """The type of what is never quantised: the token table, and queries, keys and values."""
+    return "float32" if precision == "float32" else "bfloat16"

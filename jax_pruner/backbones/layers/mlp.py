@@ -9,10 +9,12 @@ from jax_pruner.backbones.layers.linear import Linear
 
 
 class GatedMLP(nnx.Module):
-    def __init__(self, width: int, inner_width: int, precision: Precision, bias: bool) -> None:
-        self.gate_proj = Linear(width, inner_width, precision, bias)
-        self.up_proj = Linear(width, inner_width, precision, bias)
-        self.down_proj = Linear(inner_width, width, precision, bias)
+    def __init__(
+        self, width: int, inner_width: int, precision: Precision, bias: bool = False
+    ) -> None:
+        self.gate_proj = Linear(width, inner_width, precision, bias, splits="inner")
+        self.up_proj = Linear(width, inner_width, precision, bias, splits="inner")
+        self.down_proj = Linear(inner_width, width, precision, bias, joins="inner")
 
     def __call__(self, x: Float[Array, "... D"]) -> Float[Array, "... D"]:
         return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))

@@ -5,14 +5,17 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from jax_pruner.backbones.config import NormConfig
+from jax_pruner.backbones.sharding import parameter
+
 
 class RMSNorm(nnx.Module):
-    def __init__(self, size: int, epsilon: float) -> None:
-        self.weight = nnx.Param(jnp.ones(size))
-        self.epsilon = epsilon
+    def __init__(self, size: int, config: NormConfig) -> None:
+        self.weight = parameter((size,))
+        self.config = config
 
     def __call__(self, x: Float[Array, "... D"]) -> Float[Array, "... D"]:
-        return unit_rms(x, self.epsilon) * self.weight[...]
+        return unit_rms(x, self.config.epsilon) * (self.weight[...] + self.config.offset)
 
 
 def unit_rms(x: Float[Array, "... D"], epsilon: float) -> Float[Array, "... D"]:

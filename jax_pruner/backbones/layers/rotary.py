@@ -13,7 +13,14 @@ from jax_pruner.errors import PrunerError
 
 Angles = tuple[Float[Array, "B T R"], Float[Array, "B T R"]]  # Cosines and sines of R pairs.
 
-_COMMON_KEYS = {"type", "rope_type", "rope_theta", "factor", "original_max_position_embeddings"}
+_COMMON_KEYS = {
+    "type",
+    "rope_type",
+    "rope_theta",
+    "partial_rotary_factor",
+    "factor",
+    "original_max_position_embeddings",
+}
 _KEYS_BY_TYPE = {
     "default": set(),
     "dynamic": set(),  # Differs from default only past the context, where no window reaches.
@@ -27,21 +34,21 @@ _KEYS_BY_TYPE = {
 class Rotary:
     frequencies: tuple[float, ...]  # Radians per position, for each pair of dimensions.
     amplitude: float = 1.0
+    stretched_context: int = 0  # The positions that scaling makes usable, whatever a config states.
 
     @classmethod
-    def from_hugging_face(cls, config: Mapping[str, Any], size: int) -> Self:
-        """Reads either spelling: `rope_parameters`, or `rope_theta` beside `rope_scaling`."""
-        given = config.get("rope_scaling") or config.get("rope_parameters") or {}
-        rope = {
-            "rope_theta": config.get("rope_theta", 10_000.0),
-            "original_max_position_embeddings": config["max_position_embeddings"],
-        } | {key: value for key, value in given.items() if value is not None}
+    def from_hugging_face(cls, rope: Mapping[str, Any], head_size: int) -> Self:
         kind = rope.get("rope_type", rope.get("type", "default"))
         if kind not in _KEYS_BY_TYPE:
             raise PrunerError(f"config.json: rope_type {kind!r} is not supported")
         if unknown := rope.keys() - _COMMON_KEYS - _KEYS_BY_TYPE[kind]:
             raise PrunerError(f"config.json: rope settings {sorted(unknown)} are not supported")
 
+        size = int(head_size * rope["partial_rotary_factor"])
+        if not 0 < size <= head_size or size % 2:
+            raise ValueError(f"{size} of a head's {head_size} dimensions cannot turn in pairs")
+        if rope["rope_theta"] <= 1 or rope.get("factor", 1) <= 0:
+            raise ValueError("rope_theta must be above 1, and factor above 0")
         frequencies = rope["rope_theta"] ** -(np.arange(0, size, 2) / size)
         if kind in ("default", "dynamic"):
             return cls(tuple(frequencies.tolist()))
@@ -52,7 +59,9 @@ class Rotary:
         elif kind == "yarn":
             slowed = _yarn_share(size, rope)
             amplitude = rope.get("attention_factor", 1 + 0.1 * math.log(max(factor, 1)))
-        return cls(tuple((frequencies * (1 - slowed + slowed / factor)).tolist()), amplitude)
+        frequencies *= 1 - slowed + slowed / factor
+        context = 0 if kind == "llama3" else int(rope["original_max_position_embeddings"] * factor)
+        return cls(tuple(frequencies.tolist()), float(amplitude), context)
 
     def angles(self, positions: Int[Array, "B T"]) -> Angles:
         radians = positions[..., None] * jnp.array(self.frequencies, jnp.float32)
@@ -60,10 +69,11 @@ class Rotary:
 
 
 def rotate(x: Float[Array, "B T H E"], angles: Angles) -> Float[Array, "B T H E"]:
-    """Turns each pair of dimensions (i, i + E / 2) by its angle."""
+    """Turns each pair of dimensions (i, i + R) by its angle, and leaves those past 2R."""
     cos, sin = (table[:, :, None] for table in angles)
-    first, second = jnp.split(x, 2, axis=-1)
-    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+    pairs = cos.shape[-1]
+    first, second, rest = jnp.split(x, [pairs, 2 * pairs], axis=-1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], axis=-1)
 
 
 def _llama3_share(

@@ -1,0 +1,88 @@
+"""The gated delta rule (arXiv 2412.06464), a block of tokens at a time.
+
+Token by token, with state S of shape [E, V]:
+
+    S = exp(log_decay) S;    S = S + beta k (v - k S);    output = q S
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jax_pruner.backbones.kernels import implementation
+from jax_pruner.backbones.kernels.numerics import product
+
+
+class Gates(NamedTuple):
+    """For each head and token. A token with no decay and no beta leaves the state as it is."""
+
+    log_decay: Float[Array, "B H T"]
+    beta: Float[Array, "B H T"]
+    age: Float[Array, "B H T"]  # Tokens since the state was cleared: 0 clears it.
+
+    def in_blocks(self, size: int) -> "Gates":
+        """[B, H, T / size, 1, size], with the decay summed from the start of each block."""
+        log_decay, beta, age = (x.reshape(*x.shape[:2], -1, 1, size) for x in self)
+        return Gates(jnp.cumsum(log_decay, axis=-1), beta, age)
+
+
+def delta_rule(
+    q: Float[Array, "B K T E"],
+    k: Float[Array, "B K T E"],
+    v: Float[Array, "B H T V"],
+    gates: Gates,
+    state: Float[Array, "B H E V"],
+    platform: str,
+) -> tuple[Float[Array, "B H T V"], Float[Array, "B H E V"]]:
+    """The outputs and the last state. Always float32, since errors in the state build up."""
+    return implementation(__name__, platform).delta_rule(q, k, v, gates, state)
+
+
+def one_block(
+    q: Float[Array, "T E"],
+    k: Float[Array, "T E"],
+    v: Float[Array, "T V"],
+    gates: Gates,  # Each [1, T], from `in_blocks`.
+    state: Float[Array, "E V"],
+) -> tuple[Float[Array, "T V"], Float[Array, "E V"]]:
+    """Only products, masks and sums, so that XLA, Mosaic and Triton all compile this one body."""
+    size = len(q)
+    i, j = (jax.lax.broadcasted_iota(jnp.int32, (size, size), axis) for axis in (0, 1))
+
+    def column(row: Float[Array, "1 T"]) -> Float[Array, "T 1"]:
+        return jnp.where(i == j, row, 0).sum(axis=1, keepdims=True)
+
+    def at_end(row: Float[Array, "1 T"]) -> Float[Array, "T 1"]:
+        return jnp.where(j == size - 1, row, 0).sum(axis=1, keepdims=True)
+
+    log_decay, beta, age = (column(row) for row in gates)
+    index = jax.lax.broadcasted_iota(jnp.int32, (size, 1), 0).astype(jnp.float32)
+    # What is left at token i of token j's write, and of the incoming state; then at the last token.
+    sees = (i >= j) & ((i - j).astype(jnp.float32) <= age)
+    left = jnp.exp(jnp.where(sees, log_decay - gates.log_decay, -jnp.inf))
+    state_left = jnp.where(age > index, jnp.exp(log_decay), 0)
+    lasts = size - 1 - index <= at_end(gates.age)
+    left_at_end = jnp.where(lasts, jnp.exp(at_end(gates.log_decay) - log_decay), 0)
+    state_left_at_end = jnp.where(index == size - 1, state_left, 0).sum()
+
+    # Each write corrects for the earlier ones, which makes a unit triangular system.
+    overlap = jnp.where(i > j, beta * left * product("TE,SE->TS", k, k), 0)
+    errors = beta * (v - state_left * product("TE,EV->TV", k, state))
+    writes = product("TS,SV->TV", _inverse(overlap, i, j), errors)
+    output = state_left * product("TE,EV->TV", q, state)
+    output += product("TS,SV->TV", left * product("TE,SE->TS", q, k), writes)
+    return output, state_left_at_end * state + product("TE,TV->EV", left_at_end * k, writes)
+
+
+def _inverse(lower: Float[Array, "T T"], i: Array, j: Array) -> Float[Array, "T T"]:
+    """(1 + lower)^-1, by joining the inverses of diagonal blocks in pairs.
+
+    This is forward substitution by blocks. A power series costs as much, and overflows float32.
+    """
+    inverse = jnp.where(i == j, 1.0, jnp.where(i ^ j == 1, -lower, 0))
+    for level in range(1, len(lower).bit_length() - 1):
+        corners = jnp.where((i ^ j) >> level == 1, lower, 0)
+        inverse -= product("TS,SU->TU", product("TS,SU->TU", inverse, corners), inverse)
+    return inverse

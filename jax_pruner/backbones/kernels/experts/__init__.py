@@ -1,0 +1,113 @@
+"""Each token through the experts that it chose. None is dropped, and idle experts cost nothing.
+
+Choices are sorted by expert and cut into tiles, each of one expert's tokens. A loop whose length
+depends on the routing runs them a few at a time, so memory stays bounded however skewed it is.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jax_pruner.backbones.kernels import implementation
+from jax_pruner.backbones.kernels.numerics import Operand, operand
+
+ROUND_ROWS = 8192
+
+
+class Matrices(NamedTuple):
+    """One projection of every expert in every layer, since cutting a layer out would copy it."""
+
+    weight: Array  # [L, X, O, I]; FP8 comes as uint8.
+    scale: Float[Array, "L X blocks O"] | None  # At 8 bits, for each equal block of the inputs.
+
+
+class ExpertWeights(NamedTuple):
+    gate: Matrices
+    up: Matrices
+    down: Matrices
+    layer: Int[Array, ""]
+
+
+class Tiles(NamedTuple):
+    expert: Int[Array, "tiles"]
+    start: Int[Array, "tiles"]  # In the sorted choices.
+    size: Int[Array, "tiles"]  # 0 for the spare tiles, which come last.
+
+
+class Routing(NamedTuple):
+    """The choices of this device's experts, sorted by expert."""
+
+    tokens: Int[Array, "choices"]
+    weights: Float[Array, "choices"]
+    counts: Int[Array, "X"]
+
+    def tiles(self, height: int, multiple: int = 1) -> Tiles:
+        most = len(self.tokens) // height + min(len(self.counts), len(self.tokens))
+        index = jnp.arange(most + -most % multiple)
+        per_expert = -(-self.counts // height)
+        tile_ends, ends = jnp.cumsum(per_expert), jnp.cumsum(self.counts)
+        expert = jnp.searchsorted(tile_ends[:-1], index, side="right", method="compare_all")
+        start = (ends - self.counts)[expert] + (index - (tile_ends - per_expert)[expert]) * height
+        return Tiles(expert, start, jnp.clip(ends[expert] - start, 0, height))
+
+
+def mix_experts(
+    x: Operand,  # [N, D]
+    choices: Int[Array, "N A"],
+    weights: Float[Array, "N A"],
+    experts: ExpertWeights,
+    platform: str,
+) -> Float[Array, "N D"]:
+    """The weighted sum of each token's experts. A choice outside 0 to X - 1 adds nothing."""
+    count = experts.gate.weight.shape[1]
+    flat = jnp.where((choices >= 0) & (choices < count), choices, count).ravel()
+    flat, order = jax.lax.sort_key_val(flat, jnp.arange(flat.size))
+    counts = jnp.diff(jnp.searchsorted(flat, jnp.arange(count + 1)))
+    routing = Routing(order // choices.shape[1], weights.ravel()[order], counts)
+    return implementation(__name__, platform).mix_experts(x, routing, experts)
+
+
+def add_tiles(
+    total: Float[Array, "N D"],
+    x: Operand,
+    routing: Routing,
+    experts: ExpertWeights,
+    tiles: Tiles,
+    height: int,
+    multiply: Callable[[Array, Matrices], Array],
+) -> Float[Array, "N D"]:
+    """Adds what the experts make of some tiles. `multiply` gives each tile its expert's matrix."""
+    row = jnp.arange(height)
+    index, used = (tiles.start[..., None] + row).ravel(), (row < tiles.size[..., None]).ravel()
+    tokens, weights = (values.at[index].get(mode="clip") for values in routing[:2])
+    x = jax.tree.map(lambda values: values.at[tokens].get(mode="promise_in_bounds"), x)
+    gate, up = (x.restore(multiply(x.values, matrices)) for matrices in (experts.gate, experts.up))
+    hidden = operand(jax.nn.silu(gate) * up, x.values.dtype)
+    y = hidden.restore(multiply(hidden.values, experts.down)) * weights[:, None]
+    return total.at[jnp.where(used, tokens, len(total))].add(y, mode="drop")
+
+
+def mix_in_rounds(
+    x: Operand,
+    routing: Routing,
+    experts: ExpertWeights,
+    height: int,
+    grouped_product: Callable[[Array, Matrices, Array, Tiles], Array],
+) -> Float[Array, "N D"]:
+    """For accelerators, whose `grouped_product` takes thousands of rows at once."""
+    per_round = min(ROUND_ROWS // height, len(routing.tokens) // height + len(routing.counts))
+    tiles = routing.tiles(height, multiple=per_round)
+
+    def one_round(index: Array, total: Array) -> Array:
+        some = Tiles(*(values.reshape(-1, per_round)[index] for values in tiles))
+
+        def multiply(rows: Array, matrices: Matrices) -> Array:
+            return grouped_product(rows, matrices, experts.layer, some)
+
+        return add_tiles(total, x, routing, experts, some, height, multiply)
+
+    rounds = -(-jnp.count_nonzero(tiles.size) // per_round)
+    return jax.lax.fori_loop(0, rounds, one_round, jnp.zeros(x.values.shape))
