@@ -1,21 +1,21 @@
-"""Tensors in a Hugging Face safetensors checkpoint, read one at a time."""
+"""Tensors in a checkpoint, of Hugging Face's safetensors or of Orbax, read one at a time."""
 
-import hashlib
 import json
 import threading
 from collections.abc import KeysView
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from jax_pruner.backbones import identity, orbax
 from jax_pruner.errors import PrunerError
 from jax_pruner.hub import ModelFiles
 
 Part = tuple[slice, ...]
 
-_SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 _DTYPES = {
     "F64": np.float64,
     "F32": np.float32,
@@ -26,6 +26,11 @@ _DTYPES = {
 }
 
 
+class Place(NamedTuple):
+    shard: str
+    key: str  # The tensor's name there, with any `model.` prefix.
+
+
 class Checkpoint:
     """Names omit the `model.` prefix. A shard is downloaded when it is first read."""
 
@@ -33,31 +38,31 @@ class Checkpoint:
         self.name = files.name
         self._files, self._lock = files, threading.Lock()
         self._headers: dict[str, tuple[int, dict[str, Any]]] = {}
+        self._orbax = None
         if files.find(_SINGLE):
             shards = dict.fromkeys(self._header(_SINGLE)[1], _SINGLE)
-        elif files.find(_INDEX):
-            shards = files.json(_INDEX).get("weight_map", {})
+        elif files.find(INDEX):
+            shards = files.json(INDEX).get("weight_map", {})
+        elif files.revision is None and files.find(orbax.INDEX):
+            self._orbax = orbax.Shards(files.folder)
+            shards = self._orbax.weight_map
         else:
-            raise PrunerError(f"{files.name} has neither {_SINGLE} nor {_INDEX}")
-        self._places = {key.removeprefix("model."): (file, key) for key, file in shards.items()}
+            raise PrunerError(f"{files.name} has neither {_SINGLE} nor {INDEX}")
+        self.format = "orbax" if self._orbax else "safetensors"
+        self.places = {key.removeprefix("model."): Place(file, key) for key, file in shards.items()}
 
     @property
     def names(self) -> KeysView[str]:
-        return self._places.keys()
+        return self.places.keys()
 
     def read(self, name: str, shape: tuple[int, ...] | None = None, part: Part = ()) -> np.ndarray:
         """A read-only map of a tensor, or of `part` of it. Only what is touched is read."""
-        if name not in self._places:
-            raise PrunerError(f"{self.name} lacks tensor {name}")
-        file, key = self._places[name]
+        self.check(name, shape)
+        file, key = self.places[name]
+        if self._orbax:
+            return self._orbax.read(key, part)
         start, entries = self._header(file)
-        if key not in entries:
-            raise PrunerError(f"{self.name}: {file} lacks tensor {key}")
         dtype, found = entries[key]["dtype"], tuple(entries[key]["shape"])
-        if shape is not None and found != shape:
-            raise PrunerError(
-                f"{self.name}: tensor {key} has shape {found}, but the config calls for {shape}"
-            )
         if dtype not in _DTYPES:
             raise PrunerError(f"{self.name}: tensor {key} has type {dtype}, which is not supported")
         # The safetensors library cannot hand FP8 to NumPy.
@@ -65,11 +70,24 @@ class Checkpoint:
         tensor = np.memmap(self._files.path(file), _DTYPES[dtype], "r", offset, found)
         return np.asarray(tensor)[part]
 
+    def check(self, name: str, shape: tuple[int, ...] | None = None) -> None:
+        """Refuses a tensor that is absent or of another shape, without reading it."""
+        if name not in self.places:
+            raise PrunerError(f"{self.name} lacks tensor {name}")
+        file, key = self.places[name]
+        if self._orbax:
+            found = self._orbax.shape(key)
+        elif key in (entries := self._header(file)[1]):
+            found = tuple(entries[key]["shape"])
+        else:
+            raise PrunerError(f"{self.name}: {file} lacks tensor {key}")
+        if shape is not None and found != shape:
+            raise PrunerError(
+                f"{self.name}: tensor {key} has shape {found}, but the config calls for {shape}"
+            )
+
     def fingerprint(self) -> str:
-        """Tells fine-tunes apart by their first norms, which quantising or cutting leaves alone."""
-        names = ("layers.0.input_layernorm.weight", "layers.0.post_attention_layernorm.weight")
-        values = np.concatenate([self.read(name) for name in names]).astype("<f4")
-        return hashlib.sha256(values.tobytes()).hexdigest()[:16]
+        return identity.fingerprint(self.read)
 
     def _header(self, file: str) -> tuple[int, dict[str, Any]]:
         """Where a shard's data start, and its table of tensors."""
@@ -85,3 +103,8 @@ class Checkpoint:
                 entries.pop("__metadata__", None)
                 self._headers[file] = (8 + size, entries)
             return self._headers[file]
+
+
+def has_weights(files: ModelFiles) -> bool:
+    """Whether any are on this machine already."""
+    return any((files.folder / name).is_file() for name in (_SINGLE, INDEX, orbax.INDEX))

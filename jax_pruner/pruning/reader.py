@@ -5,6 +5,7 @@ from typing import Self
 
 from jax_pruner.backbones import load_backbone, read_config
 from jax_pruner.backbones.checkpoint import Checkpoint
+from jax_pruner.backbones.identity import original_depth
 from jax_pruner.encoding.encoder import Encoder
 from jax_pruner.errors import PrunerError
 from jax_pruner.head.spec import BackboneIdentity, StateSpec
@@ -26,11 +27,7 @@ class Reader:
         """`source` is another place to find the same backbone, such as a local copy."""
         wanted = spec.backbone
         files = ModelFiles.open(source) if source else ModelFiles.open(wanted.name, wanted.revision)
-        if mismatches := wanted.mismatches(identify(files)):
-            raise PrunerError(
-                f"{files.name} is not the backbone that was trained on, {wanted.name}, "
-                f"whose {'; '.join(mismatches)}"
-            )
+        refuse_mismatch(wanted, identify(files))
         context = read_config(files.json("config.json")).max_positions
         if spec.window.max_tokens > context:
             raise PrunerError(
@@ -44,13 +41,22 @@ class Reader:
         return cls(encoder, Pipeline(prefiller, spec.window.max_tokens))
 
 
-def identify(files: ModelFiles) -> BackboneIdentity:
-    config = read_config(files.json("config.json"))
+def identify(files: ModelFiles, by_weights: bool = True) -> BackboneIdentity:
+    """A cut copy counts as the model that it was cut from."""
+    config = read_config(stored := files.json("config.json"))
     return BackboneIdentity(
         name=files.name,
         revision=files.revision,
         model_type=config.model_type,
         width=config.width,
-        num_layers=config.num_layers,
-        fingerprint=Checkpoint(files).fingerprint(),
+        num_layers=original_depth(stored),
+        fingerprint=Checkpoint(files).fingerprint() if by_weights else None,
     )
+
+
+def refuse_mismatch(wanted: BackboneIdentity, found: BackboneIdentity) -> None:
+    if mismatches := wanted.mismatches(found):
+        raise PrunerError(
+            f"{found.name} is not the backbone that was trained on, {wanted.name}, "
+            f"whose {'; '.join(mismatches)}"
+        )
