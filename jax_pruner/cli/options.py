@@ -11,7 +11,9 @@ Features = Annotated[str, typer.Argument(metavar="FEATURES", help="A store made 
 Valid = Annotated[
     str | None, typer.Option(help="A store to validate on. Default: a tenth of the tasks.")
 ]
-Head = Annotated[str | None, typer.Option(help="A head's folder. Default: the packaged head.")]
+Head = Annotated[
+    str | None, typer.Option(help="A head's folder or Hub name. Default: the packaged head.")
+]
 BackboneCopy = Annotated[
     str | None, typer.Option(help="Another place to find the head's backbone: a name or folder.")
 ]

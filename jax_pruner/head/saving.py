@@ -41,6 +41,15 @@ def load_head(folder: epath.PathLike) -> tuple[TokenHead, Manifest]:
     return head_from_tensors(tensors, manifest, path), manifest
 
 
+def open_head(source: epath.PathLike, backbone: str | None = None) -> tuple[TokenHead, Manifest]:
+    """As `load_head`, but also from the Hub and from other formats, such as the paper's."""
+    if (epath.Path(source) / MANIFEST).exists():
+        return load_head(source)
+    from jax_pruner.converters import read_head  # It builds on this module.
+
+    return read_head(source, backbone)
+
+
 def tensors_of(head: TokenHead) -> dict[str, np.ndarray]:
     flat = nnx.to_flat_state(nnx.state(head))
     return {".".join(map(str, path)): np.asarray(variable[...]) for path, variable in flat}

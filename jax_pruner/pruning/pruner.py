@@ -13,7 +13,7 @@ from jax_pruner.backbones import Precision
 from jax_pruner.encoding.encoder import Encoded
 from jax_pruner.errors import PrunerError
 from jax_pruner.head.manifest import DEFAULT_HEAD, Manifest
-from jax_pruner.head.saving import load_head
+from jax_pruner.head.saving import open_head
 from jax_pruner.head.scores import logits_by_line, probabilities
 from jax_pruner.head.spec import StateSpec
 from jax_pruner.pruning.policy import Policy, PrunedOutput, is_pruned, whole
@@ -53,10 +53,11 @@ class Pruner:
     ) -> Self:
         """Loads a head (by default the one in the package) and the backbone that it names.
 
-        `backbone` is another place to find that same model, such as a local copy.
+        `backbone` is another place to find that same model, such as a local copy. The paper's
+        own heads name no backbone, and need it.
         """
         hosts.cache_compilations()
-        module, manifest = load_head(DEFAULT_HEAD if head is None else head)
+        module, manifest = open_head(DEFAULT_HEAD if head is None else head, backbone)
         spec = manifest.reads
         if precision is not None:
             spec = StateSpec.parse(dict(spec) | {"precision": precision}, "")

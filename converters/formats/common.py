@@ -1,0 +1,87 @@
+"""What the formats share."""
+
+import importlib.util
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jax_pruner.converters import layout
+from jax_pruner.errors import PrunerError
+from jax_pruner.head.manifest import Architecture, Manifest
+
+CONFIG = "config.json"
+# Every format keeps the head's manifest under this key, so that nothing is lost on the way back.
+MANIFEST_KEY = "jax_pruner"
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A head as it was found. Its tensors are whole, and have PyTorch's names and axes."""
+
+    format: str
+    source: str
+    tensors: layout.Tensors
+    unknown: list[str]  # Other tensors in its file.
+    architecture: Architecture
+    manifest: Manifest | None  # None for the paper's own heads, which name no backbone.
+    training: dict[str, Any] = field(default_factory=dict)  # What they record in its place.
+
+
+def config_of(manifest: Manifest) -> dict[str, Any]:
+    return {"head": layout.module_arguments(manifest), MANIFEST_KEY: manifest.to_json()}
+
+
+def contents_of(
+    name: str,
+    source: str,
+    config: Any,
+    stored: Mapping[str, np.ndarray],
+    stored_name: Callable[[str], str] = str,
+) -> Contents:
+    """Checks a file's tensors against the config that `config_of` made for them."""
+    manifest = Manifest.from_json(isinstance(config, dict) and config.get(MANIFEST_KEY), source)
+    tensors, unknown = layout.select(stored, stored_name, manifest.architecture, source)
+    return Contents(name, source, tensors, unknown, manifest.architecture, manifest)
+
+
+def parse_json(text: str | bytes, source: object) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise PrunerError(f"{source} is not valid JSON: {error}") from error
+
+
+def damaged(path: Path, cause: object) -> PrunerError:
+    with path.open("rb") as file:
+        if file.read(32).startswith(b"version https://git-lfs"):
+            return PrunerError(f"{path} is a Git LFS pointer, not weights: run `git lfs pull`")
+    return PrunerError(f"{path} is truncated or damaged: {' '.join(str(cause).split())}")
+
+
+def require(package: str, purpose: str) -> None:
+    if importlib.util.find_spec(package) is None:
+        raise PrunerError(f"{purpose} needs {package}: pip install 'jax-pruner[convert]'")
+
+
+def as_torch(tensors: Mapping[str, np.ndarray], dtype: str = "float32") -> dict[str, Any]:
+    import torch
+
+    return {
+        name: torch.tensor(x).to(
+            torch.float32 if name in layout.ALWAYS_FLOAT32 else getattr(torch, dtype)
+        )
+        for name, x in tensors.items()
+    }
+
+
+def torch_head(arguments: Mapping[str, Any], state: Mapping[str, Any]) -> Any:
+    """The PyTorch module, with these tensors in the types that they have."""
+    from jax_pruner.converters.runtime.token_head import TokenHead
+
+    module = TokenHead(**arguments)
+    module.load_state_dict(state, assign=True)
+    return module.eval().requires_grad_(False)
