@@ -33,6 +33,10 @@ class Settings(pydantic.BaseModel):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _check_keys(cls, values: Any) -> Any:
+        for name, section in cls.model_fields.items():
+            inner = getattr(section.annotation, "__annotations__", {}).keys() - cls.model_fields
+            if isinstance(values, dict) and (misplaced := sorted(inner & values.keys())):
+                raise ValueError(f"unknown key {misplaced[0]!r}; it belongs under {name!r}")
         return _refuse_unknown_keys(values, cls.model_fields)
 
     @pydantic.field_validator("*", mode="before")

@@ -39,6 +39,13 @@ def staged(target: epath.PathLike) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def remove_drafts(folder: epath.Path) -> None:
+    """Clears what killed processes left behind. Nobody may be writing in `folder`."""
+    for path in folder.iterdir():
+        if path.name.startswith(".") and path.suffix == ".partial":
+            path.unlink()
+
+
 def write_json(path: epath.PathLike, value: Any) -> None:
     with staged(path) as draft:
         draft.write_text(json.dumps(value, indent=2) + "\n")

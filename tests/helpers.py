@@ -127,11 +127,11 @@ def run(*arguments, stdin=b""):
     return subprocess.CompletedProcess(arguments, status, *texts)
 
 
-def start(*arguments, devices=1, **environment):
+def start(*arguments, devices=1, module="jax_pruner", **environment):
     """Starts `jax-pruner` as a process of its own, with that many CPU devices."""
     settings = {"JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": str(ROOT), "XLA_FLAGS": ""}
     return subprocess.Popen(
-        [sys.executable, "-m", "jax_pruner", *map(str, arguments)],
+        [sys.executable, "-m", module, *map(str, arguments)],
         env=os.environ | settings | environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -140,11 +140,11 @@ def start(*arguments, devices=1, **environment):
     )
 
 
-def start_hosts(*arguments, hosts=2, devices=2):
+def start_hosts(*arguments, hosts=2, devices=2, module="jax_pruner"):
     """Starts the same command as several hosts of one job, on loopback."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
-    job = {"JAX_PRUNER_COORDINATOR": address, "JAX_PRUNER_HOSTS": str(hosts)}
+    job = {"JAX_PRUNER_COORDINATOR": address, "JAX_PRUNER_HOSTS": str(hosts), "module": module}
     return [start(*arguments, devices=devices, JAX_PRUNER_HOST=str(n), **job) for n in range(hosts)]
 
 

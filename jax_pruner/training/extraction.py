@@ -11,6 +11,7 @@ import numpy as np
 from etils import epath
 from jax.experimental import multihost_utils
 
+from jax_pruner import storage
 from jax_pruner.errors import PrunerError
 from jax_pruner.head.spec import StateSpec
 from jax_pruner.hosts import require_shared
@@ -21,15 +22,14 @@ from jax_pruner.training.features import Example, Plan
 from jax_pruner.trajectories import Trajectory
 from jax_pruner.trajectories.files import read_labelled
 
-SHARD_CHARS = 500_000  # Of labelled output: about 170,000 tokens.
+# Of labelled output: about 170,000 tokens. Unfinished stores are resumed by this rule.
+SHARD_CHARS = 500_000
 
 
-def extract(
-    inputs: Sequence[str], folder: epath.PathLike, spec: StateSpec, shard_chars: int = SHARD_CHARS
-) -> int:
+def extract(inputs: Sequence[str], folder: epath.PathLike, spec: StateSpec) -> int:
     """Returns the number of labelled outputs in the finished store."""
     folder = epath.Path(folder)
-    corpus, sizes = _survey(inputs, shard_chars)
+    corpus, sizes = _survey(inputs)
     plan = Plan(holds=spec, corpus=corpus, shards=len(sizes))
     _claim(folder, plan)
 
@@ -45,7 +45,7 @@ def extract(
         prefiller = reader.pipeline.prefiller
         mine = {shard for turn, shard in enumerate(missing) if prefiller.share.includes(turn)}
         with progress_bar("extract", sum(sizes[shard] for shard in mine), "output") as bar:
-            for shard, trajectories in _shards(inputs, shard_chars):
+            for shard, trajectories in _shards(inputs):
                 if shard not in mine:
                     continue
                 examples = _examples(reader, trajectories, bar.update)
@@ -58,18 +58,19 @@ def extract(
     while missing := [shard for shard in missing if not is_done(shard)]:
         time.sleep(0.5)
     if jax.process_index() == 0:
+        storage.remove_drafts(folder)
         plan.write(folder / features.MANIFEST)
     multihost_utils.sync_global_devices("store finished")
     return sum(sizes)
 
 
-def _shards(inputs: Sequence[str], shard_chars: int) -> Iterator[tuple[int, Iterator[Trajectory]]]:
+def _shards(inputs: Sequence[str]) -> Iterator[tuple[int, Iterator[Trajectory]]]:
     """Fixed blocks of input, so that any number of hosts or reruns builds the same batches."""
     shard, filled = 0, 0
 
     def shard_of(trajectory: Trajectory) -> int:
         nonlocal shard, filled
-        if filled >= shard_chars:
+        if filled >= SHARD_CHARS:
             shard, filled = shard + 1, 0
         filled += sum(len(output.text) for output in trajectory.labelled.values())
         return shard
@@ -77,10 +78,10 @@ def _shards(inputs: Sequence[str], shard_chars: int) -> Iterator[tuple[int, Iter
     return itertools.groupby(read_labelled(inputs), shard_of)
 
 
-def _survey(inputs: Sequence[str], shard_chars: int) -> tuple[str, list[int]]:
+def _survey(inputs: Sequence[str]) -> tuple[str, list[int]]:
     """Checks every row before any work is done. Gives a digest, and each shard's output count."""
     digest, sizes = hashlib.sha256(), []
-    for _, trajectories in _shards(inputs, shard_chars):
+    for _, trajectories in _shards(inputs):
         sizes.append(0)
         for trajectory in trajectories:
             content = [

@@ -1,0 +1,48 @@
+import pytest
+
+from jax_pruner import PrunerError
+from jax_pruner.head.manifest import DEFAULT_HEAD, Manifest
+from jax_pruner.training.config import RunConfig
+from tests.helpers import ROOT
+
+
+def test_the_defaults_the_preset_and_the_packaged_head_agree():
+    manifest = Manifest.of_folder(DEFAULT_HEAD)
+    for config in (RunConfig(), RunConfig.load(str(ROOT / "configs/smollm2-135m.yaml"))):
+        assert config.state_spec(manifest.reads.backbone) == manifest.reads
+        assert config.head == manifest.architecture
+        assert config.training.model_dump() == manifest.training["settings"]
+
+
+@pytest.mark.parametrize("name", ["qwen3-coder-next", "mimo-v2-flash"])
+def test_the_papers_presets_hold_its_recipe(name):
+    config = RunConfig.load(str(ROOT / f"configs/{name}.yaml"))
+    assert (config.layers, config.window.rule, config.window.max_tokens) == ([48], "history", 16384)
+    assert (config.training.learning_rate, config.training.final_learning_rate) == (3e-5, 1.5e-5)
+    assert (config.training.target_recall, config.head.standardise) == (None, False)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("training: {learning_rat: 1}", "did you mean 'learning_rate'"),
+        ("window: {Max_Tokens: 1}", "did you mean 'max_tokens'"),
+        ("epochs: 3", "it belongs under 'training'"),
+        ("training: {loss: hinge}", "training.loss"),
+        ("training: {dropout: 1}", "training.dropout"),
+        ("a: [", "not valid YAML"),
+        ("- 1", "dictionary"),
+    ],
+)
+def test_faults_are_named(tmp_path, text, cause):
+    (path := tmp_path / "config.yaml").write_text(text)
+    with pytest.raises(PrunerError, match=cause):
+        RunConfig.load(str(path))
+
+
+def test_a_file_saved_on_windows_and_a_bare_exponent_are_read(tmp_path):
+    (path := tmp_path / "config.yaml").write_bytes(
+        b"\xef\xbb\xbftraining:\r\n  learning_rate: 3e-5\r\n"
+    )
+    training = RunConfig.load(str(path), epochs=7).training
+    assert (training.learning_rate, training.epochs) == (3e-5, 7)
