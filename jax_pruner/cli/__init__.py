@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from jax_pruner.cli import convert, evaluate, extract, probe, prune, train
+from jax_pruner.cli import convert, evaluate, extract, plan, probe, prune, train
 from jax_pruner.errors import PrunerError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.command("eval")(evaluate.run)
 app.command("extract")(extract.run)
 app.command("train")(train.run)
 app.command("probe")(probe.run)
+app.command("plan")(plan.run)
 app.add_typer(convert.app, name="convert")
 
 

@@ -1,6 +1,6 @@
 """The published sizes of the large backbones, in the Hub's spelling."""
 
-_FP8 = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
+FP8 = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
 
 QWEN3_CODER_NEXT = {
     "model_type": "qwen3_next",
@@ -53,5 +53,5 @@ MIMO_V2_FLASH = {
     "num_experts_per_tok": 8,
     "moe_intermediate_size": 2048,
     "routed_scaling_factor": None,
-    "quantization_config": _FP8,
+    "quantization_config": FP8,
 }
