@@ -86,7 +86,7 @@ class Backbone(nnx.Module):
 
         `layers` ascend and end at `depth`.
         """
-        if list(layers) != sorted({*layers, self.depth})[: len(layers)] or layers[-1] != self.depth:
+        if list(layers) != [*(n for n in range(1, self.depth) if n in layers), self.depth]:
             raise PrunerError(f"layers {list(layers)} must ascend and end at {self.depth}")
         return self._normalise(self._prefill(_packed(token_ids, segment_ids), None, layers)[0])
 

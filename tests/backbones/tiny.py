@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import safetensors.torch
 import torch
 import transformers
 
@@ -96,3 +97,11 @@ def relative_error(found, expected):
 def cosines(found, expected):
     norms = np.linalg.norm(found, axis=-1) * np.linalg.norm(expected, axis=-1)
     return (np.asarray(found) * expected).sum(axis=-1) / norms
+
+
+def edit_tensors(folder, edit):
+    """Calls `edit` on the dictionary of torch tensors in a checkpoint of one file."""
+    path = folder / "model.safetensors"
+    tensors = {name: x.clone() for name, x in safetensors.torch.load_file(path).items()}
+    edit(tensors)
+    safetensors.torch.save_file(tensors, path)
