@@ -87,12 +87,8 @@ class PrunerModel(PreTrainedModel):
         """A copy of a chat in which the tool outputs are shortened."""
         trajectory = read_trajectory(messages)
         pruned = self._prune(trajectory, threshold)
-        changes = {
-            output.path: pruned[index].text
-            for index, output in trajectory.outputs.items()
-            if output.path is not None and index in pruned and not pruned[index].kept.all()
-        }
-        return rewrite_document(messages, changes)
+        texts = {index: output.text for index, output in pruned.items() if not output.kept.all()}
+        return rewrite_document(messages, trajectory.changes(texts))
 
     def prune_output(
         self, text: str, call: Any = None, history: Sequence[Any] = (), threshold: float = 0.5

@@ -1,151 +1,180 @@
-"""Splits a stream of JSON into documents, remembering where each string lies in the source.
+"""Splits a stream of JSON into documents, each with its source text.
 
 JSONL, one document over many lines, and an array of documents are all read the same way, one
 document at a time. Joining the records' `source` gives the stream back.
 """
 
+import itertools
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from dataclasses import dataclass
-from json.scanner import py_make_scanner  # type: ignore[attr-defined]
 from typing import Any, TextIO
 
 from jax_pruner.errors import PrunerError
+from jax_pruner.trajectories import formats, limits, rewriting
+from jax_pruner.trajectories.model import JsonPath
 
-MAX_DOCUMENT_CHARS = 64 * 2**20
 _CHUNK = 2**20
-_BLANK = re.compile(r"[\s\ufeff]*")
-_SEPARATOR = re.compile(r"[\s,]*")
-_OPENS_ARRAY = re.compile(r"\[\s*(?=[\[{])")
+_BLANK = re.compile(r"[\s\ufeff]+")
+_SEPARATOR = re.compile(r"[\s,]+")
+_OPENS_ARRAY = re.compile(r"\[\s*(?:(?=[\[{])|\Z)")
 _NEXT_ROW = re.compile(r"\n(?=\ufeff?[\[{])")
-_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
-
-
-class SourceString(str):
-    """A JSON string value that knows the span of its literal, quotes included."""
-
-    span: tuple[int, int]
+_decode = json.JSONDecoder().raw_decode
 
 
 @dataclass(frozen=True)
 class Record:
-    """A document, a broken one (`error`), or the blanks and punctuation between (neither)."""
+    """A document, a broken one, or the blanks and punctuation between documents."""
 
     source: str
     line: int
     document: Any = None
-    error: str | None = None
+    errors: tuple[str, ...] = ()  # Each names a line and a cause.
+    starts: tuple[int, ...] = ()  # For a log: where each of its entries starts in the source.
+
+    @property
+    def place(self) -> str:
+        return f"line {self.line}"
+
+    @property
+    def size(self) -> int:
+        return len(self.source)
+
+    def literals(self, paths: Collection[JsonPath]) -> dict[JsonPath, str]:
+        """The strings at these paths, as JSON literals, spelled as in the source."""
+        found = rewriting.locate(self.source, paths, self.starts)
+        return {path: self.source[start:stop] for path, (start, stop, _) in found.items()}
 
 
-def read_records(stream: TextIO, is_message: Callable[[Any], bool]) -> Iterator[Record]:
-    """An outer array is a list of documents, unless its first item `is_message`."""
-    reader = _Reader(stream)
-    while True:
-        yield from reader.skip(_BLANK)
-        if not reader.buffer:
-            return
-        if not reader.opens_array_of_documents(is_message):
+def read_records(stream: TextIO) -> Iterator[Record]:
+    return _gather_logs(_split(_Reader(stream)))
+
+
+def _split(reader: "_Reader") -> Iterator[Record]:
+    only_arrays = True  # Among rows, an array is one more row.
+    while (yield from reader.skip(_BLANK)):
+        if not (only_arrays := only_arrays and reader.opens_array_of_documents()):
             yield reader.document()
             continue
+        yield (opening := reader.take(1))
+        while (first := (yield from reader.skip(_SEPARATOR))) != "]":
+            if not first:
+                raise PrunerError(f"line {opening.line}: the array that opens here is never closed")
+            yield reader.document(in_array=True)
         yield reader.take(1)
-        opened_at = reader.line
-        while True:
-            yield from reader.skip(_SEPARATOR)
-            if reader.buffer.startswith("]"):
-                yield reader.take(1)
-                break
-            if not reader.buffer:
-                raise PrunerError(f"line {opened_at}: the array that opens here is never closed")
-            record = reader.document()
-            if record.error:  # Within an array, nothing marks where the next document starts.
-                raise PrunerError(f"line {record.line}: {record.error}")
+
+
+def _gather_logs(records: Iterable[Record]) -> Iterator[Record]:
+    """A log has one entry a line, and is one document: the list of them."""
+    log: list[Record] = []
+    chars, session = 0, None
+    for record in records:
+        if formats.is_entry(record.document):
+            opens = formats.session_opened_by(record.document)
+            ends_log = None not in (session, opens) and opens != session
+            session, belongs = opens or session, True
+        else:
+            ends_log = bool(log) and formats.is_trajectory(record.document)
+            belongs = bool(log) and not ends_log
+        if ends_log and log:
+            yield _joined(log)
+            log, chars = [], 0
+        if belongs:
+            log.append(record)
+            limits.check_size(chars := chars + len(record.source), log[0].place)
+        else:
             yield record
+    if log:
+        yield _joined(log)
+
+
+def _joined(log: list[Record]) -> Record:
+    starts = itertools.accumulate((len(record.source) for record in log), initial=0)
+    entries = {
+        at: record.document
+        for at, record in zip(starts, log, strict=False)
+        if isinstance(record.document, dict)
+    }
+    errors = [error for record in log for error in record.errors]
+    source = "".join(record.source for record in log)
+    return Record(source, log[0].line, list(entries.values()), tuple(errors), tuple(entries))
 
 
 class _Reader:
     def __init__(self, stream: TextIO) -> None:
-        self._stream, self.buffer, self.line = stream, "", 1
-        decoder: Any = json.JSONDecoder()
-        decoder.parse_string = _parse_string  # Only the Python scanner calls this hook.
-        decoder.scan_once = py_make_scanner(decoder)
-        self._decoder: json.JSONDecoder = decoder
+        self._stream, self._buffer, self._at, self._line = stream, "", 0, 1
 
     def take(self, length: int, document: Any = None, error: str | None = None) -> Record:
-        record = Record(self.buffer[:length], self.line, document, error)
-        self.buffer = self.buffer[length:]
-        self.line += record.source.count("\n")
+        source = self._buffer[self._at : self._at + length]
+        errors = (f"line {self._line}: {error}",) if error else ()
+        record = Record(source, self._line, document, errors)
+        self._at, self._line = self._at + length, self._line + source.count("\n")
         return record
 
-    def skip(self, filler: re.Pattern[str]) -> Iterator[Record]:
-        while self.buffer or self._read_more():
-            if not (match := filler.match(self.buffer)) or not match.end():
-                return
-            yield self.take(match.end())
+    def skip(self, filler: re.Pattern[str]) -> Generator[Record, None, str]:
+        """Yields the filler, then returns the character after it, or nothing at the end."""
+        while self._at < len(self._buffer) or self._read_more():
+            if not (match := filler.match(self._buffer, self._at)):
+                return self._buffer[self._at]
+            yield self.take(len(match[0]))
+        return ""
 
-    def opens_array_of_documents(self, is_message: Callable[[Any], bool]) -> bool:
-        while self.buffer.rstrip() == "[" and self._read_more():
-            pass
-        if not (opening := _OPENS_ARRAY.match(self.buffer)):
-            return False
-        try:
-            return not is_message(self._decode(opening.end())[0])
-        except (json.JSONDecodeError, RecursionError, OverflowError):
-            return False
+    def opens_array_of_documents(self) -> bool:
+        while opening := _OPENS_ARRAY.match(self._buffer, self._at):
+            if opening.end() < len(self._buffer) or not self._read_more():
+                first, _, error = self._parse(len(opening[0]))
+                return error is None and not formats.is_entry(first)
+        return False
 
-    def document(self) -> Record:
-        try:
-            document, end = self._decode(0)
-        except json.JSONDecodeError as error:
+    def document(self, in_array: bool = False) -> Record:
+        document, length, error = self._parse(0)
+        if error and in_array:  # Within an array, nothing marks where the next document starts.
+            raise PrunerError(f"line {self._line}: {error}")
+        if error:
             length = self._broken_length()
-            where = f"line {self.line + error.lineno - 1}, column {error.colno}"
-            cause = f"{error.msg.removesuffix(' at')} at {where}"
-            cut_short = error.pos >= len(self.buffer[:length].rstrip())
-            return self.take(length, error=f"not valid JSON: {'cut short' if cut_short else cause}")
-        except RecursionError:
-            return self.take(self._broken_length(), error="nested too deeply")
-        except OverflowError as error:
-            return self.take(self._broken_length(), error=str(error))
-        if not self.buffer.isascii() and _UNDECODED_BYTE.search(self.buffer, 0, end):
-            return self.take(end, error="not valid UTF-8")
-        if not isinstance(document, dict | list):
-            return self.take(self._broken_length(), error="not a JSON object or array")
-        return self.take(end, document)
+        elif not isinstance(document, dict | list):
+            error = "not a JSON object or array"
+        limits.check_size(length, f"line {self._line}")
+        try:
+            self._buffer[self._at : self._at + length].encode()
+        except UnicodeEncodeError:  # Undecodable bytes were read as lone surrogates.
+            error = "not valid UTF-8"
+        return self.take(length, None if error else document, error)
 
-    def _decode(self, start: int) -> tuple[Any, int]:
+    def _parse(self, offset: int) -> tuple[Any, int, str | None]:
+        """The value that far ahead and how far ahead it ends, or else what is wrong with it."""
         while True:
             try:
-                return self._decoder.raw_decode(self.buffer, start)
+                value, end = _decode(self._buffer, self._at + offset)
+                return value, end - self._at, None
             except json.JSONDecodeError as error:
                 # No JSON token spans lines, so a fault on a complete line is a real one.
-                if self.buffer.find("\n", error.pos) >= 0 or not self._read_more():
-                    raise
-            except PrunerError:
-                raise
-            except ValueError as error:  # Python's limit on the digits of an integer.
-                raise OverflowError("a number has too many digits") from error
+                if self._buffer.find("\n", error.pos) >= 0 or not self._read_more():
+                    return None, 0, f"not valid JSON: {self._cause(error)}"
+            except RecursionError:
+                return None, 0, limits.TOO_DEEP
+            except ValueError:  # Python's limit on the digits of an integer.
+                return None, 0, "a number has too many digits"
+
+    def _cause(self, error: json.JSONDecodeError) -> str:
+        read = error.doc[self._at : error.pos]
+        if _NEXT_ROW.search(error.doc, self._at, error.pos + 1) or error.pos == len(error.doc):
+            return "cut short"
+        line = self._line + read.count("\n")
+        return f"{error.msg.removesuffix(' at')} at line {line}, column {error.colno}"
 
     def _broken_length(self) -> int:
         """A broken document runs up to the next line that starts like one."""
-        while not (row := _NEXT_ROW.search(self.buffer)) and self._read_more():
+        while not (row := _NEXT_ROW.search(self._buffer, self._at)) and self._read_more():
             pass
-        return row.end() if row else len(self.buffer)
+        return (row.end() if row else len(self._buffer)) - self._at
 
     def _read_more(self) -> bool:
-        """Reads a line, or enough of them to double the buffer, so that retries stay linear."""
-        if len(self.buffer) > MAX_DOCUMENT_CHARS:
-            raise PrunerError(
-                f"line {self.line}: the document that starts here is over the limit of "
-                f"{MAX_DOCUMENT_CHARS // 2**20} MiB"
-            )
-        room = MAX_DOCUMENT_CHARS + 1 - len(self.buffer)
-        more = self._stream.read(min(len(self.buffer), room)) or self._stream.readline(_CHUNK)
-        self.buffer += more
+        """Reads a line, or enough to double what is unread, so that retries stay linear."""
+        unread = len(self._buffer) - self._at
+        limits.check_size(unread, f"line {self._line}")
+        more = self._stream.read(min(unread, limits.MAX_CHARS + 1 - unread))
+        if more := more + self._stream.readline(_CHUNK):
+            self._buffer, self._at = self._buffer[self._at :] + more, 0
         return bool(more)
-
-
-def _parse_string(source: str, start: int, strict: bool) -> tuple[str, int]:
-    text, end = json.decoder.scanstring(source, start, strict)  # type: ignore[attr-defined]
-    located = SourceString(text)
-    located.span = (start - 1, end)
-    return located, end

@@ -1,106 +1,85 @@
-"""OpenAI chat messages: a list of them, or an object that has one under `messages`."""
+"""Chat messages: OpenAI's, Anthropic's blocks, and results that arrive as user turns."""
 
-import json
-from collections.abc import Iterator
 from typing import Any
 
 from jax_pruner.errors import PrunerError
-from jax_pruner.trajectories.model import Call, JsonPath, Message, Role, Trajectory
+from jax_pruner.trajectories.formats import fields
+from jax_pruner.trajectories.formats.fields import as_dict, as_list, as_text, text_of, texts_in
+from jax_pruner.trajectories.formats.transcript import Transcript
+from jax_pruner.trajectories.model import Call, JsonPath, Role, Trajectory
 
+_KEYS = ("messages", "conversations", "conversation", "trajectory", "history")
 _ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
     "assistant": "assistant",
     "tool": "tool",
     "function": "tool",
+    "ipython": "tool",
+    "observation": "tool",
 }
 
 
-def recognises(document: Any) -> bool:
-    return isinstance(document.get("messages") if isinstance(document, dict) else document, list)
+def is_entry(item: dict[str, Any]) -> bool:
+    return isinstance(item.get("role"), str)
 
 
-def read(document: Any) -> Trajectory:
-    if isinstance(document, list):
-        return Trajectory(tuple(read_messages(document, ())))
-    task_id = document.get("instance_id", document.get("id"))
-    messages = tuple(read_messages(document["messages"], ("messages",)))
-    return Trajectory(messages, None if task_id is None else str(task_id))
+def read(document: Any) -> Trajectory | None:
+    found = fields.find_list(document, _KEYS, is_entry)
+    if found is None:
+        return Trajectory(()) if [] in (document, as_dict(document).get("messages")) else None
+    transcript = Transcript()
+    if system := text_of(as_dict(document).get("system")):
+        transcript.say("system", system)
+    add_messages(transcript, *found)
+    return transcript.finish(document)
 
 
-def read_messages(items: list[Any], path: JsonPath) -> Iterator[Message]:
-    """Each text part of a tool message becomes an output of its own."""
-    calls_by_id: dict[str, Call] = {}
-    unanswered: list[Call] = []
+def add_messages(transcript: Transcript, items: list[Any], path: JsonPath) -> None:
     for index, item in enumerate(items):
         try:
-            if not isinstance(item, dict) or not isinstance(item.get("role"), str):
-                raise PrunerError("it has no 'role'")
-            role = _ROLES.get(item["role"].lower(), "user")
-            texts = _texts(item.get("content"), (*path, index, "content"))
-            if role != "tool":
-                calls = _calls(item)
-                if role == "assistant":
-                    calls_by_id.update(calls)
-                    unanswered = [call for _, call in reversed(calls)]
-                thought = item.get("reasoning_content")
-                parts = [thought] if thought and isinstance(thought, str) else []
-                text = "\n".join([*parts, *texts.values()])
-                yield Message(role, text, tuple(call for _, call in calls))
-                continue
-            if item.get("tool_call_id") is not None:
-                call = calls_by_id.get(str(item["tool_call_id"]))
-            else:
-                call = unanswered.pop() if unanswered else None
-            labels = read_labels(item, "kept_lines")
-            if labels is not None and len(texts) > 1:
-                raise PrunerError("'kept_lines' is ambiguous on content with several text parts")
-            for place, text in texts.items():
-                yield Message("tool", text, call=call, path=place, kept_lines=labels)
+            add_message(transcript, item, (*path, index))
         except PrunerError as error:
             raise PrunerError(f"message {index + 1}: {error}") from error
 
 
-def read_call(call: Any) -> Call:
-    """Takes `{name, arguments}`, bare or under `function`; arguments may be a JSON string."""
-    if isinstance(call, dict):
-        call = call.get("function") or call.get("custom") or call
-    if not isinstance(call, dict):
-        raise PrunerError("a tool call is not an object")
-    arguments = given = call.get("arguments") or call.get("input") or {}
-    if isinstance(given, str):
-        try:
-            arguments = json.loads(given)
-        except (ValueError, RecursionError):  # Models do write broken JSON.
-            arguments = None
-    name = str(call.get("name", ""))
-    return Call(name, arguments if isinstance(arguments, dict) else {"input": given})
+def role_of(item: Any) -> Role:
+    if not isinstance(item, dict) or not is_entry(item):
+        raise PrunerError("it has no 'role'")
+    return _ROLES.get(item["role"].lower(), "user")
 
 
-def read_labels(item: dict[str, Any], key: str) -> tuple[int, ...] | None:
-    if (labels := item.get(key)) is None:
-        return None
-    if not isinstance(labels, list) or any(type(number) is not int for number in labels):
-        raise PrunerError(f"{key!r} is not a list of line numbers")
-    return tuple(labels)
+def call_id_of(item: dict[str, Any]) -> Any:
+    return item.get("tool_call_id") or next(iter(as_list(item.get("tool_call_ids"))), None)
 
 
-def _calls(item: dict[str, Any]) -> list[tuple[str, Call]]:
+def add_message(transcript: Transcript, item: Any, path: JsonPath) -> None:
+    role, content, path = role_of(item), item.get("content"), (*path, "content")
+    texts = texts_in(content, path)
+    if role == "tool":
+        name, labels = as_text(item.get("name")), fields.read_labels(item)
+        return transcript.answer(texts, call_id_of(item), name=name, labels=labels)
+    thoughts, calls, has_results = [item.get("reasoning_content")], _calls(item), False
+    for index, block in enumerate(map(as_dict, as_list(content))):
+        kind = as_text(block.get("type"))
+        if kind == "thinking":
+            thoughts.append(block.get("thinking"))
+        elif kind == "tool_use":
+            calls.append((block.get("id"), fields.read_call(block)))
+        elif kind == "tool_result":
+            result = texts_in(block.get("content"), (*path, index, "content"))
+            transcript.answer(result, block.get("tool_use_id"), labels=fields.read_labels(block))
+            has_results = True
+    if role != "user":
+        transcript.say(
+            role, "\n".join([*filter(None, map(as_text, thoughts)), *texts.values()]), calls
+        )
+    elif texts or not has_results:
+        transcript.hear(texts, fields.read_labels(item))
+
+
+def _calls(item: dict[str, Any]) -> list[tuple[Any, Call]]:
     calls = item.get("tool_calls") or list(filter(None, [item.get("function_call")]))
-    if not isinstance(calls, list):
+    if not isinstance(calls := fields.parsed(calls), list):
         raise PrunerError("'tool_calls' is not a list")
-    parsed = [read_call(call) for call in calls]
-    return [(str(raw.get("id")), call) for raw, call in zip(calls, parsed, strict=True)]
-
-
-def _texts(content: Any, path: JsonPath) -> dict[JsonPath, str]:
-    """The text in a message's content, by where it lies. Images and structured data have none."""
-    if isinstance(content, str):
-        return {path: content}
-    texts = {}
-    for index, part in enumerate(content if isinstance(content, list) else ()):
-        if isinstance(part, str):
-            texts[(*path, index)] = part
-        elif isinstance(part, dict) and isinstance(part.get("text"), str):
-            texts[(*path, index, "text")] = part["text"]
-    return texts
+    return [(as_dict(call).get("id"), fields.read_call(call)) for call in calls]

@@ -7,27 +7,28 @@ import numpy as np
 
 from jax_pruner.errors import PrunerError
 from jax_pruner.lines import lines_at
-from jax_pruner.trajectories.formats import chat
+from jax_pruner.trajectories.formats import chat, fields
+from jax_pruner.trajectories.formats.transcript import Transcript
 from jax_pruner.trajectories.model import Message, Trajectory
 
 
-def recognises(document: Any) -> bool:
-    return isinstance(document, dict) and "tool_response" in document and "history" in document
-
-
-def read(document: Any) -> Trajectory:
-    text = document["tool_response"]
-    if not isinstance(text, str) or not isinstance(document["history"], list):
+def read(document: Any) -> Trajectory | None:
+    if not {"tool_response", "history"} <= fields.as_dict(document).keys():
+        return None
+    text, history = document["tool_response"], fields.parsed(document["history"])
+    if not isinstance(text, str) or not isinstance(history, list):
         raise PrunerError("'tool_response' must be text, and 'history' a list of messages")
-    history = chat.read_messages(document["history"], ("history",))
-    messages = [replace(message, path=None, kept_lines=None) for message in history]
-    call = chat.read_call(document.get("tool_call") or {})
+    transcript = Transcript()
+    chat.add_messages(transcript, history, ("history",))
+    messages = [replace(message, path=None, kept_lines=None) for message in transcript.messages]
+    call = fields.read_call(fields.parsed(document.get("tool_call")) or {})
     if not messages or call not in messages[-1].calls:  # The corpus leaves that turn out.
         messages.append(Message("assistant", "", (call,)))
-    labels = _renumber(text, chat.read_labels(document, "kept_frags"))
-    messages.append(Message("tool", text, call=call, path=("tool_response",), kept_lines=labels))
-    task_id = document.get("instance_id")
-    return Trajectory(tuple(messages), None if task_id is None else str(task_id))
+    step = Transcript()
+    step.say("assistant", "", [(None, call)])
+    labels = _renumber(text, fields.read_labels(document, "kept_frags"))
+    step.answer({("tool_response",): text}, labels=labels)
+    return replace(step.finish(document), messages=(*messages, *step.messages[1:]))
 
 
 def _renumber(text: str, fragments: tuple[int, ...] | None) -> tuple[int, ...] | None:
