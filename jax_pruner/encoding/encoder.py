@@ -31,7 +31,8 @@ class Encoder:
     window: Window
 
     @classmethod
-    def load(cls, files: ModelFiles, window: Window) -> Self:
+    def load(cls, files: ModelFiles, window: Window, template: str | None = None) -> Self:
+        """`template` is Jinja source to use in place of the model's own."""
         tokenizer = Tokenizer(files.json("tokenizer.json"))
         config = files.json("tokenizer_config.json") if files.find("tokenizer_config.json") else {}
         source = config.get("chat_template")
@@ -41,7 +42,7 @@ class Encoder:
             source = path.read_text(encoding="utf-8")
         tokens = {key: config.get(key) or "" for key in ("bos_token", "eos_token")}
         tokens = {key: t["content"] if isinstance(t, dict) else t for key, t in tokens.items()}
-        return cls(tokenizer, ChatTemplate(source, tokenizer, tokens), window)
+        return cls(tokenizer, ChatTemplate(template or source, tokenizer, tokens), window)
 
     def encode(self, messages: Sequence[Message], wanted: Collection[int]) -> Encoded:
         """Marks the lines of the tool outputs at the `wanted` indices, empty ones aside."""

@@ -56,10 +56,10 @@ class ChatTemplate:
             rendered = ""
         self._shows_calls, self._shows_outputs = call.name in rendered, _SLOT in rendered
 
-    def encode(self, messages: Sequence[Message]) -> Prompt:
+    def encode(self, messages: Sequence[Message], tools: Any = None) -> Prompt:
         """Tokenises the prompt as a whole, so tokens merge at an output's edges as in serving."""
         parts = []
-        for index, part in enumerate(self._controls.split(self._render(messages))):
+        for index, part in enumerate(self._controls.split(self._render(messages, tools))):
             if index % 2:
                 parts.append(np.array([[self._tokenizer.control_ids[part]], [-1], [-1]], np.int32))
             elif part:
@@ -82,10 +82,11 @@ class ChatTemplate:
                 lines[first:stop] = lines_at(messages[number].text, starts[first:stop] - start)
         return np.stack([ids, outputs, lines])
 
-    def _render(self, messages: Sequence[Message]) -> str:
+    def _render(self, messages: Sequence[Message], tools: Any = None) -> str:
         turns = list(self._turns(messages))
+        schemas = {"tools": self._escape(tools)} if tools else {}
         try:
-            return self._template.render(messages=turns, add_generation_prompt=False)
+            return self._template.render(messages=turns, add_generation_prompt=False, **schemas)
         except (jinja2.TemplateError, TypeError, RecursionError) as error:
             raise PrunerError(f"the backbone's chat template refuses it: {error}") from error
 

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool
 
-from jax_pruner.trajectories.model import Message
+from jax_pruner.trajectories.model import Call, Message
 
 REPEAT_TURNS = 5
 _INSPECTED_CHARS = 300
+_FRAME_LINES = 8  # A frame's source and carets take no more.
 
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_COLOUR = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\(B)")
 _HUNK = re.compile(
     rf"^(?:{_COLOUR.pattern})*@@+ -\d+(?:,\d+)? (?:-\d+(?:,\d+)? )*\+\d+(?:,\d+)? @@", re.MULTILINE
 )
-_FRAME = re.compile(r'\s*(?:\| +)?File ".*", line \d+')
+_FRAME = re.compile(r'(\s*(?:\| +)?)File ".*", line \d+')
 _STACK_ENTRY = re.compile(r"\s+at \S.*(?:\)|:\d+)$|\s*--> \S+:\d+")
 _LOG_PREFIX = r"(?:\[?\d{4}-\d\d-\d\d[T ][\d:.,]+Z?\]?[ -]+|\[?\d\d:\d\d:\d\d[\d.,]*\]?[ -]+)"
 # Anchored at the start of the line, so that source code which mentions an error does not match.
@@ -37,14 +38,18 @@ _ERROR = re.compile(
     # Logs and shells.
     | {_LOG_PREFIX}?(?:[\w.]+\ -\ )?\[?(?:ERROR|FATAL|CRITICAL)(?:[\]:]|\ (?!\ *=))
     | [\w./-]+:\ .*(?:command\ not\ found|No\ such\ file\ or\ directory|Permission\ denied)$
+    | [\w./-]*sh:\ (?:-c:\ )?(?:line\ )?\d+:\ | \s*ELIFECYCLE\b
     | Segmentation\ fault\b
     # Test runners: pytest, unittest, Go, Cargo, Jest, Mocha, TAP, JUnit, RSpec, GoogleTest, CTest.
-    | E\ {{2,}}\S | \s?FAIL(?:ED|URE|URES)?(?:[:!\t]|\ (?!\ *=)|$) | \S+::\S+\ (?:FAILED|ERROR)\b
+    | E\ {{2,}}\S
+    | \s+FAIL(?:ED)?:\ \w+[ ] | \s?FAIL(?:ED|URE|URES)?(?:[:!\t]|\ (?!\ *=)|$)
+    | \S+::\S+\ (?:FAILED|ERROR)\b
     | _{{3,}}\ \S.*\ _{{3,}}$ | \s*---\ FAIL: | .*\ \.\.\.\ (?:FAIL|FAILED|ERROR)$
     | test\ result:\ FAILED | \s*[●✕✖✗]\ (?!Console) | \s*not\ ok\ \d | \[\ +FAILED\ +\]
     | [=\s]*(?:Tests?(?:\ Suites|\ Files)?:?\s+)?(?:\d+\ \w+,\ )*[1-9]\d*[ ]
         (?:failed|failing|failures?|errors?)\b
     | (?:\[\w+\]\ )?Tests\ run:\ \d+,.*(?:Failures|Errors):\ [1-9]
+    | =+\ tests\ finished:.*\ [1-9]\d*\ (?:failed|exceptions?) | .*\ \[FAIL\]$
     | \d+%\ tests\ passed,\ [1-9] | \d+\ tests\ completed,\ [1-9]
     """,
     re.VERBOSE,
@@ -58,15 +63,18 @@ def holds_diff(text: str) -> bool:
 
 def repeated_outputs(messages: Sequence[Message]) -> set[int]:
     """Outputs that repeat a recent one for the same call: the agent wanted what was cut."""
-    last_seen: dict[tuple[str, str], int] = {}
+    recent: dict[str, list[tuple[int, Call | None]]] = {}
     repeated, turn = set(), 0
     for index, message in enumerate(messages):
         turn += message.role == "assistant"
         if message.role == "tool":
-            key = (str(message.call), message.text)
-            if key in last_seen and turn - last_seen[key] <= REPEAT_TURNS:
+            seen = [
+                (t, call) for t, call in recent.get(message.text, ()) if turn - t <= REPEAT_TURNS
+            ]
+            others = [(t, call) for t, call in seen if call != message.call]
+            if len(others) < len(seen):
                 repeated.add(index)
-            last_seen[key] = turn
+            recent[message.text] = [*others, (turn, message.call)]
     return repeated
 
 
@@ -74,14 +82,19 @@ def error_lines(lines: Sequence[str]) -> Bool[np.ndarray, "N"]:
     """Errors and failure summaries, each with the stack frame nearest to it."""
     plain = [_COLOUR.sub("", line[:_INSPECTED_CHARS]).rstrip() for line in lines]
     protected = np.zeros(len(lines), bool)
-    frame = None  # The latest Python frame, while its indented lines last.
+    frame, indent = None, 0  # The latest Python frame, while the lines under it last.
     for index, line in enumerate(plain):
-        if _FRAME.match(line):
-            frame = index
-        elif frame is not None and not line.startswith(" "):
+        if match := _FRAME.match(line):
+            frame, indent = index, len(match[1])
+            continue
+        if frame is not None and index - frame > _FRAME_LINES:
+            frame = None
+        if frame is not None and line[: max(indent, 1)].strip(" |"):
             protected[frame : index + 1] = True  # Whatever follows a traceback is its exception.
             frame = None
         elif _ERROR.match(line):
             has_place = index + 1 < len(plain) and _STACK_ENTRY.match(plain[index + 1])
             protected[index : index + 1 + bool(has_place)] = True
+    if frame is not None:  # The traceback was cut short.
+        protected[frame:] = True
     return protected

@@ -1,8 +1,6 @@
 """Streams encoded trajectories through the prefill, in blocks, and hands results back in order."""
 
 import collections
-import queue
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -12,6 +10,7 @@ import numpy as np
 from jax_pruner.encoding.encoder import Encoded
 from jax_pruner.encoding.gathering import OutputTokens, by_output
 from jax_pruner.encoding.packing import aligned, pack
+from jax_pruner.pruning.blocks import one_ahead
 from jax_pruner.pruning.prefill import Prefiller
 
 Item = TypeVar("Item")
@@ -32,10 +31,16 @@ class Pipeline:
         self, items: Iterable[tuple[Item, Encoded]], fields: Sequence[str]
     ) -> Iterator[tuple[Item, dict[int, OutputTokens]]]:
         """`items` is consumed in a thread, so reading and tokenising overlap the device."""
-        for block in _one_ahead(self._blocks(items)):
-            results = iter(self._prefill([encoded for _, encoded in block], fields))
-            for item, encoded in block:
-                yield item, by_output(encoded, results)
+        for block in one_ahead(self._blocks(items)):
+            results = self.run_block([encoded for _, encoded in block], fields)
+            yield from zip((item for item, _ in block), results, strict=True)
+
+    def run_block(
+        self, block: list[Encoded], fields: Sequence[str]
+    ) -> Iterator[dict[int, OutputTokens]]:
+        """Packs these trajectories together. The same block always makes the same batches."""
+        results = iter(self._prefill(block, fields))
+        return (by_output(encoded, results) for encoded in block)
 
     @property
     def _row_tokens(self) -> int:
@@ -79,21 +84,3 @@ class Pipeline:
         if running:
             finish_oldest()
         return results
-
-
-def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Fetches the next item in a daemon thread, which a blocked pipe cannot keep alive."""
-    ready: queue.SimpleQueue[Any] = queue.SimpleQueue()
-
-    def fetch() -> None:
-        try:
-            ready.put(next(items))
-        except BaseException as error:
-            ready.put(error)
-
-    threading.Thread(target=fetch, daemon=True).start()
-    while not isinstance(item := ready.get(), BaseException):
-        threading.Thread(target=fetch, daemon=True).start()
-        yield item
-    if not isinstance(item, StopIteration):
-        raise item

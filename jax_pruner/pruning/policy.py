@@ -1,19 +1,21 @@
 """From line scores to pruned text. No JAX."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jax_pruner.encoding.tokenizer import Tokenizer
 from jax_pruner.errors import PrunerError
 from jax_pruner.lines import count_lines, lines_at, split_lines
-from jax_pruner.pruning import guards
+from jax_pruner.pruning import guards, markers
 from jax_pruner.trajectories.model import Trajectory
 
-_MARKER = re.compile(r"^\(filtered \d+ lines(?:: \d+-\d+)?\)\r?$", re.MULTILINE)
+# Tokens can merge differently at a gap's two edges. A saving this thin is counted exactly.
+_DOUBTFUL_TOKENS_PER_GAP = 4
+_SAME_LENGTH = str.maketrans("012345678", "9" * 9)  # So that few markers need tokenising.
 
 
 class PrunedOutput(NamedTuple):
@@ -23,70 +25,149 @@ class PrunedOutput(NamedTuple):
     tokens_after: int
 
 
+class ScoredLines(NamedTuple):
+    """All that a policy needs to know about one output's lines."""
+
+    scores: Float[np.ndarray, "N"]
+    tokens: Int[np.ndarray, "N"]
+    guarded: Bool[np.ndarray, "N"]
+
+    @property
+    def values(self) -> Float[np.ndarray, "N"]:
+        """The scores, but infinite for lines that must stay."""
+        return np.where(self.guarded | (not np.isfinite(self.scores).all()), np.inf, self.scores)
+
+
 @dataclass(frozen=True)
 class Policy:
-    threshold: float = 0.5
+    # Lines that score less are dropped. By default 0.5, or 0 with a budget.
+    threshold: float = None  # type: ignore[assignment]
+    budget: int | None = None  # Tokens for a whole trajectory, chat template included.
+    tokenizer: str | None = None  # The model that counts them; by default the backbone.
+    chat_template: str | None = None  # Jinja source, in place of that model's own.
+    keep_last: int = 0  # So many of the newest outputs stay whole.
+    exclude_tools: Sequence[str] = ()
+    keep_used: bool = False  # Whether lines that later turns quote or edit stay.
+    marker: str = markers.PAPER
+    history: Literal["original", "pruned"] = "original"  # What the backbone reads before an output.
     # Shorter outputs hold about a twentieth of tool tokens, and are not worth a prefill.
     min_chars: int = 500
     min_lines: int = 8
 
     def __post_init__(self) -> None:
+        if self.threshold is None:
+            object.__setattr__(self, "threshold", 0.5 if self.budget is None else 0.0)
+        names = [self.exclude_tools] if isinstance(self.exclude_tools, str) else self.exclude_tools
+        object.__setattr__(self, "exclude_tools", tuple(name.lower() for name in names))
+        markers.check(self.marker)
         if not 0 <= self.threshold <= 1:
             raise PrunerError(f"the threshold must be from 0 to 1, not {self.threshold}")
+        if self.budget is not None and self.budget < 1:
+            raise PrunerError(f"the budget must be at least 1 token, not {self.budget}")
+        if self.keep_last < 0:
+            raise PrunerError(f"keep_last must be 0 or more, not {self.keep_last}")
+        if self.history not in ("original", "pruned"):
+            raise PrunerError(f"history must be 'original' or 'pruned', not {self.history!r}")
+        if self.budget is None and (self.tokenizer or self.chat_template):
+            raise PrunerError(
+                "a tokenizer or chat template is only for counting a budget: give one"
+            )
+        if self.budget is not None and self.history == "pruned":
+            raise PrunerError("a budget needs every score first, so its history cannot be 'pruned'")
 
-    def candidates(self, trajectory: Trajectory) -> list[int]:
-        """The outputs that need scores; all others stay whole."""
-        if self.threshold == 0 or is_pruned(trajectory):
+    def is_pruned(self, trajectory: Trajectory) -> bool:
+        """Pruning again would judge lines out of their context, and miscount the gaps."""
+        return any(markers.is_in(o.text, self.marker) for o in trajectory.outputs.values())
+
+    def eligible(self, trajectory: Trajectory) -> list[int]:
+        """The outputs that no guard keeps whole, whatever the other settings."""
+        if self.is_pruned(trajectory):
             return []
         repeated = guards.repeated_outputs(trajectory.messages)
         return [
             index
             for index, output in trajectory.outputs.items()
-            if len(output.text) >= self.min_chars
+            if len(output.text) >= max(self.min_chars, 1)
             and count_lines(output.text) >= self.min_lines
             and index not in repeated
             and not guards.holds_diff(output.text)
         ]
 
+    def exempt(self, trajectory: Trajectory) -> set[int]:
+        """The outputs that `keep_last` and `exclude_tools` keep whole."""
+        exempt, later = set(), 0
+        for index, output in reversed(trajectory.outputs.items()):
+            name = output.call.name.lower() if output.call else None
+            if later < self.keep_last or name in self.exclude_tools:
+                exempt.add(index)
+            later += output.part == 0
+        return exempt
+
+    def candidates(self, trajectory: Trajectory) -> list[int]:
+        """The outputs that need scores; all others stay whole."""
+        if self.threshold == 0 and self.budget is None:
+            return []
+        return sorted({*self.eligible(trajectory)} - self.exempt(trajectory))
+
     def apply(
         self, text: str, scores: Float[np.ndarray, "N"], tokenizer: Tokenizer
     ) -> PrunedOutput:
-        """Replaces each run of low-scoring lines by a marker, wherever that is shorter."""
-        lines, starts = split_lines(text), tokenizer.encode(text).starts
-        line_tokens = np.bincount(lines_at(text, starts), minlength=len(lines))
-        kept = ~(scores < self.threshold) | guards.error_lines(lines)  # NaN is kept.
-        parts, done = [], 0
-        gaps = np.flatnonzero(np.diff(kept, prepend=True, append=True)).reshape(-1, 2)
-        for start, stop in gaps.tolist():
-            marker = _marker(start, stop, lines)
-            is_lone = stop - start == 1 and start > 0 and stop < len(lines)
-            if (
-                is_lone
-                or len(marker) > sum(map(len, lines[start:stop]))
-                or len(tokenizer.encode(marker).ids) >= line_tokens[start:stop].sum()
-            ):
-                kept[start:stop] = True
-            else:
+        """Prunes one output by the threshold."""
+        lines = measure(text, tokenizer)._replace(scores=scores)
+        return recount(
+            self.cut(text, lines.values < self.threshold, lines.tokens, tokenizer), tokenizer
+        )
+
+    def cut(
+        self,
+        text: str,
+        unwanted: Bool[np.ndarray, "N"],
+        tokens: Int[np.ndarray, "N"],
+        tokenizer: Tokenizer,
+    ) -> PrunedOutput:
+        """Replaces each run of unwanted lines by a marker, wherever that is shorter.
+
+        `tokens_after` is summed from lines and markers, which is close; `recount` makes it exact.
+        """
+        padded = np.zeros(len(unwanted) + 2, bool)
+        padded[1:-1] = unwanted
+        edges = (padded[1:] != padded[:-1]).nonzero()[0].tolist()
+        lines, sums = split_lines(text) if edges else [], [0, *tokens.cumsum().tolist()]
+        kept, parts, done, saved, gaps = np.ones(len(unwanted), bool), [], 0, 0, 0
+        for start, stop in zip(edges[::2], edges[1::2], strict=True):
+            if stop - start == 1 and start > 0 and stop < len(lines):
+                continue
+            marker = markers.write(self.marker, start, stop, lines)
+            cost = len(tokenizer.encode(marker.translate(_SAME_LENGTH)).ids)
+            if cost < sums[stop] - sums[start] and len(marker) <= sum(map(len, lines[start:stop])):
                 parts += [*lines[done:start], marker]
-                done = stop
+                kept[start:stop], done = False, stop
+                saved, gaps = saved + sums[stop] - sums[start] - cost, gaps + 1
+        if not gaps:
+            return PrunedOutput(text, kept, sums[-1], sums[-1])
         pruned = "".join(parts + lines[done:])
-        if parts and (tokens := tokenizer.count([pruned])) < len(starts):
-            return PrunedOutput(pruned, kept, len(starts), tokens)
-        return whole(text, len(starts))
+        if saved <= _DOUBTFUL_TOKENS_PER_GAP * gaps and tokenizer.count([pruned]) >= sums[-1]:
+            return whole(text, sums[-1])
+        return PrunedOutput(pruned, kept, sums[-1], sums[-1] - saved)
+
+
+def measure(text: str, tokenizer: Tokenizer) -> ScoredLines:
+    """Lines that are yet to be scored."""
+    lines = split_lines(text)
+    return ScoredLines(
+        np.full(len(lines), np.nan), line_tokens(text, tokenizer), guards.error_lines(lines)
+    )
+
+
+def line_tokens(text: str, tokenizer: Tokenizer) -> Int[np.ndarray, "N"]:
+    return np.bincount(lines_at(text, tokenizer.encode(text).starts), minlength=count_lines(text))
+
+
+def recount(output: PrunedOutput, tokenizer: Tokenizer) -> PrunedOutput:
+    if output.kept.all():
+        return output
+    return output._replace(tokens_after=tokenizer.count([output.text]))
 
 
 def whole(text: str, tokens: int) -> PrunedOutput:
     return PrunedOutput(text, np.ones(count_lines(text), bool), tokens, tokens)
-
-
-def is_pruned(trajectory: Trajectory) -> bool:
-    """Pruning again would judge lines out of their context, and miscount the gaps."""
-    texts = (output.text for output in trajectory.outputs.values())
-    return any("(filtered " in text and _MARKER.search(text) for text in texts)
-
-
-def _marker(start: int, stop: int, lines: list[str]) -> str:
-    """The paper's marker, ended as the last line that it replaces is."""
-    numbers = f": {start + 1}-{stop}" if stop == len(lines) else ""
-    end = next(end for end in ("\r\n", "\n", "") if lines[stop - 1].endswith(end))
-    return f"(filtered {stop - start} lines{numbers}){end}"

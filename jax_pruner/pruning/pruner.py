@@ -1,38 +1,41 @@
 """`Pruner`: scores tool outputs' lines, and applies a policy to them."""
 
+import hashlib
+import itertools
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
 from jax_pruner import hosts
 from jax_pruner.backbones import Precision
 from jax_pruner.encoding.encoder import Encoded
+from jax_pruner.encoding.gathering import OutputTokens
 from jax_pruner.errors import PrunerError
 from jax_pruner.head.manifest import DEFAULT_HEAD, Manifest
 from jax_pruner.head.saving import open_head
 from jax_pruner.head.scores import logits_by_line, probabilities
 from jax_pruner.head.spec import StateSpec
-from jax_pruner.pruning.policy import Policy, PrunedOutput, is_pruned, whole
+from jax_pruner.hub import ModelFiles
+from jax_pruner.pruning import blocks
+from jax_pruner.pruning.editor import Editor, Pruned
+from jax_pruner.pruning.policy import Policy
 from jax_pruner.pruning.reader import Reader
+from jax_pruner.pruning.scores import Scored
 from jax_pruner.pruning.statistics import Statistics
-from jax_pruner.trajectories import Trajectory, read_trajectory
-from jax_pruner.trajectories.model import JsonPath
+from jax_pruner.trajectories import Message, Trajectory, read_trajectory
 from jax_pruner.trajectories.rewriting import rewrite_document
 
 Item = TypeVar("Item")
 # Each scored output's line scores, from 0 to 1, by its index among the messages.
 Scores = dict[int, Float[np.ndarray, "N"]]
 
-
-@dataclass(frozen=True)
-class Pruned:
-    outputs: dict[int, PrunedOutput]  # Every tool output, by its index among the messages.
-    changes: dict[JsonPath, str]  # The new text of those that were shortened.
-    statistics: Statistics
+_FIELDS = ("token_logits", "voted_logits")
 
 
 @dataclass
@@ -41,6 +44,7 @@ class Pruner:
     manifest: Manifest
     policy: Policy = field(default_factory=Policy)
     statistics: Statistics = field(default_factory=Statistics)  # Of all that it has pruned.
+    backbone: str | None = None  # Where the backbone was found, if not where the manifest says.
 
     @classmethod
     def from_pretrained(
@@ -58,23 +62,66 @@ class Pruner:
         """
         hosts.cache_compilations()
         module, manifest = open_head(DEFAULT_HEAD if head is None else head, backbone)
-        spec = manifest.reads
         if precision is not None:
-            spec = StateSpec.parse(dict(spec) | {"precision": precision}, "")
-        return cls(Reader.open(spec, module, backbone), manifest, policy or Policy())
+            spec = StateSpec.parse(dict(manifest.reads) | {"precision": precision}, "")
+            manifest = manifest.model_copy(update={"reads": spec})
+        reader = Reader.open(manifest.reads, module, backbone)
+        return cls(reader, manifest, policy or Policy(), backbone=backbone)
 
     def prune(self, messages: Any) -> Any:
-        """A pruned copy of a list of chat messages, or of an object that holds one."""
+        """A pruned copy of a list of chat messages, or of a trajectory in any other format."""
         (pruned,) = self.prune_many([messages])
         return pruned
 
     def prune_many(self, trajectories: Iterable[Any]) -> Iterator[Any]:
-        """As `prune`, lazily and in order, with several trajectories to a batch."""
-        parsed = ((document, read_trajectory(document)) for document in trajectories)
-        for (document, trajectory), scores in self.score(parsed, lambda pair: pair[1]):
-            if isinstance(scores, PrunerError):
-                raise scores
-            yield rewrite_document(document, self.apply(trajectory, scores).changes)
+        """As `prune`, lazily and in order. A broken one raises when its turn comes."""
+        broken: list[PrunerError] = []
+
+        def parse() -> Iterator[tuple[Any, Trajectory]]:
+            try:
+                yield from ((document, read_trajectory(document)) for document in trajectories)
+            except PrunerError as error:
+                broken.append(error)
+
+        cut = blocks.in_blocks(parse(), lambda pair: blocks.chars_in(pair[1]), self.block_chars)
+        for block, results in self.prune_blocks(cut, lambda block: [pair[1] for pair in block]):
+            for (document, _), pruned in zip(block, results, strict=True):
+                if isinstance(pruned, PrunerError):
+                    raise pruned
+                for problem in pruned.problems(self.policy):
+                    warnings.warn(f"a trajectory {problem}", stacklevel=2)
+                yield rewrite_document(document, pruned.changes)
+        if broken:
+            raise broken[0]
+
+    def prune_blocks(
+        self,
+        items: Iterable[Item],
+        trajectories_of: Callable[[Item], Sequence[Trajectory]],
+        score_all: bool = False,
+    ) -> Iterator[tuple[Item, list[Pruned | PrunerError]]]:
+        """Packs each item's trajectories together, while a thread tokenises the next item's.
+
+        `score_all` also scores the outputs that only the policy's options keep whole.
+        """
+        editor, is_online = self.editor, self.policy.history == "pruned"
+        choose = self.policy.eligible if score_all else self.policy.candidates
+
+        def prepare(item: Item) -> list[_Work]:
+            block = [
+                _Work(t, Scored.measure(t, choose(t), editor.tokenizer), list(t.messages))
+                for t in trajectories_of(item)
+            ]
+            for work in () if is_online else block:
+                work.encoded, work.error = self._encode(work.messages, work.scored.lines)
+            return block
+
+        for item, block in blocks.prepared_ahead(items, prepare):
+            if is_online:
+                self._score_in_turn(block, editor)
+            else:
+                self._score_block(block)
+            yield item, [work.error or self._edit(work, editor) for work in block]
 
     def score(
         self,
@@ -89,48 +136,97 @@ class Pruner:
         choose = wanted or self.policy.candidates
 
         def encode(item: Item) -> tuple[tuple[Item, PrunerError | None], Encoded]:
-            if (trajectory := trajectory_of(item)) is None:
-                return (item, None), Encoded([], {})
-            try:
-                encoded = self.reader.encoder.encode(trajectory.messages, choose(trajectory))
-            except PrunerError as error:
-                return (item, error), Encoded([], {})
-            return (item, None), encoded
+            trajectory = trajectory_of(item) or Trajectory(())
+            encoded, error = self._encode(trajectory.messages, choose(trajectory))
+            return (item, error), encoded
 
-        results = self.reader.pipeline.run(map(encode, items), ["token_logits", "voted_logits"])
-        for (item, error), outputs in results:
-            scores = {
-                index: probabilities(
-                    logits_by_line(tokens.line_count, tokens.lines, *tokens.values)
-                )
-                for index, tokens in outputs.items()
-            }
-            yield item, error or scores
+        for (item, error), outputs in self.reader.pipeline.run(map(encode, items), _FIELDS):
+            yield item, error or _line_scores(outputs)
 
     def apply(self, trajectory: Trajectory, scores: Scores) -> Pruned:
         """Prunes by scores already made, which costs no prefill."""
-        tokenizer, candidates = self.reader.encoder.tokenizer, self.policy.candidates(trajectory)
-        outputs = {
-            i: self.policy.apply(trajectory.messages[i].text, scores[i], tokenizer)
-            for i in candidates
-        }
-        other_text, changes = [], {}
-        for index, message in enumerate(trajectory.messages):
-            if message.path is None:
-                other_text += [message.text, *map(str, message.calls)]
-            elif index not in outputs:
-                outputs[index] = whole(message.text, tokenizer.count([message.text]))
-            elif not outputs[index].kept.all():
-                changes[message.path] = outputs[index].text
-        statistics = Statistics(
-            trajectories=1,
-            already_pruned=int(is_pruned(trajectory)),
-            outputs=len(outputs),
-            outputs_shortened=len(changes),
-            outputs_with_bad_scores=sum(bool(np.isnan(scores[i]).any()) for i in candidates),
-            tool_tokens_before=sum(output.tokens_before for output in outputs.values()),
-            tool_tokens_after=sum(output.tokens_after for output in outputs.values()),
-            other_tokens=tokenizer.count(other_text),
-        )
-        self.statistics += statistics
-        return Pruned(dict(sorted(outputs.items())), changes, statistics)
+        editor = self.editor
+        scored = Scored.measure(trajectory, self.policy.candidates(trajectory), editor.tokenizer)
+        for index in scored.lines:
+            scored.fill(index, scores[index])
+        pruned = editor.edit(trajectory, scored)
+        self.statistics += pruned.statistics
+        return pruned
+
+    @property
+    def editor(self) -> Editor:
+        return Editor(self.policy, self.reader.encoder, self.backbone_files)
+
+    def backbone_files(self) -> ModelFiles:
+        named = self.manifest.reads.backbone
+        if self.backbone:
+            return ModelFiles.open(self.backbone)
+        return ModelFiles.open(named.name, named.revision)
+
+    @property
+    def block_chars(self) -> int:
+        return blocks.BLOCK_CHARS * self.reader.pipeline.prefiller.rows_per_batch
+
+    @property
+    def digest(self) -> str:
+        """Of all that decides its results."""
+        digest = hashlib.sha256(repr((self.manifest.reads, self.policy)).encode())
+        for weights in jax.tree.leaves(self.reader.pipeline.prefiller.head):
+            digest.update(np.asarray(weights).tobytes())
+        return digest.hexdigest()
+
+    def _encode(
+        self, messages: Sequence[Message], wanted: Collection[int]
+    ) -> tuple[Encoded, PrunerError | None]:
+        try:
+            return self.reader.encoder.encode(messages, wanted), None
+        except PrunerError as error:
+            return Encoded([], {}), error
+
+    def _score_block(self, block: list["_Work"]) -> None:
+        results = self.reader.pipeline.run_block([work.encoded for work in block], _FIELDS)
+        for work, outputs in zip(block, results, strict=True):
+            for index, scores in _line_scores(outputs).items():
+                work.scored.fill(index, scores)
+
+    def _score_in_turn(self, block: list["_Work"], editor: Editor) -> None:
+        """The paper's online rule. Each round scores one more output of every trajectory."""
+        used = [editor.used_lines(work.trajectory, work.scored) for work in block]
+        for indices in itertools.zip_longest(*(work.scored.lines for work in block)):
+            turn = [
+                (work, index, free)
+                for work, index, free in zip(block, indices, used, strict=True)
+                if index is not None and not work.error
+            ]
+            for work, index, _ in turn:
+                work.encoded, work.error = self._encode(work.messages, [index])
+            self._score_block([work for work, _, _ in turn])
+            for work, index, free in turn:
+                unwanted = work.scored.lines[index].values < self.policy.threshold
+                unwanted &= np.logical_not(free.get(index, True))
+                for output in editor.cut(work.trajectory, work.scored, {index: unwanted}).values():
+                    work.messages[index] = replace(work.messages[index], text=output.text)
+
+    def _edit(self, work: "_Work", editor: Editor) -> Pruned | PrunerError:
+        try:
+            pruned = editor.edit(work.trajectory, work.scored)
+        except PrunerError as error:  # The budget's template refuses it.
+            return error
+        self.statistics += pruned.statistics
+        return pruned
+
+
+@dataclass
+class _Work:
+    trajectory: Trajectory
+    scored: Scored
+    messages: list[Message]  # As the backbone is to read them.
+    encoded: Encoded = field(default_factory=lambda: Encoded([], {}))
+    error: PrunerError | None = None
+
+
+def _line_scores(outputs: dict[int, OutputTokens]) -> Scores:
+    return {
+        index: probabilities(logits_by_line(tokens.line_count, tokens.lines, *tokens.values))
+        for index, tokens in outputs.items()
+    }

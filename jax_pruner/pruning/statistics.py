@@ -9,6 +9,8 @@ class Statistics:
     trajectories: int = 0
     already_pruned: int = 0
     broken_rows: int = 0
+    skipped_files: int = 0
+    over_budget: int = 0
     outputs: int = 0
     outputs_shortened: int = 0
     outputs_with_bad_scores: int = 0
@@ -17,7 +19,7 @@ class Statistics:
     other_tokens: int = 0  # System, user and assistant text, and tool calls.
 
     def __iadd__(self, other: Self) -> Self:
-        for name, count in asdict(other).items():
+        for name, count in vars(other).items():
             setattr(self, name, getattr(self, name) + count)
         return self
 

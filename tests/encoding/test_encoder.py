@@ -110,7 +110,7 @@ def test_a_notice_does_not_displace_the_task(encoder, decode):
 
 def test_a_window_must_leave_room_for_output():
     with pytest.raises(PrunerError, match="at most 3/4"):
-        Window.parse({"max_tokens": 512, "task_tokens": 400}, "test")
+        Window(max_tokens=512, task_tokens=400)
 
 
 @given(outputs, rules, st.integers(1, 3))
