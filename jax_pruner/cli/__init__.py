@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from jax_pruner.cli import convert, evaluate, extract, plan, probe, prune, train
+from jax_pruner.cli import convert, evaluate, extract, plan, probe, prune, restore, train
 from jax_pruner.errors import PrunerError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("prune")(prune.run)
+app.command("restore")(restore.run)
 app.command("eval")(evaluate.run)
 app.command("extract")(extract.run)
 app.command("train")(train.run)

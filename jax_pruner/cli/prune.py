@@ -1,10 +1,10 @@
-"""`jax-pruner prune`."""
+"""`jax-pruner prune`: its arguments, and what it prints at the end."""
 
 import json
 import os
 import sys
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -12,95 +12,152 @@ from jax_pruner.cli import options
 from jax_pruner.errors import PrunerError
 
 if TYPE_CHECKING:
-    from jax_pruner.pruning.pruner import Pruner
     from jax_pruner.pruning.statistics import Statistics
+
+Output = Annotated[
+    str | None,
+    typer.Option("--output", "-o", help="A file, or a folder for several. Default: stdout."),
+]
+
+
+def _file(text: str) -> typer.models.OptionInfo:
+    return typer.Option(metavar="FILE", help=text)
 
 
 def run(
     inputs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="IN...", help="JSON or JSONL, gzipped or not. Default: stdin."),
+        typer.Argument(metavar="IN...", help="Files, folders or globs. Default: stdin."),
     ] = None,
-    output: Annotated[
-        str | None,
-        typer.Option("--output", "-o", help="A file, or a folder for several. Default: stdout."),
-    ] = None,
+    output: Output = None,
     head: options.Head = None,
     backbone: options.BackboneCopy = None,
-    threshold: options.Threshold = 0.5,
     precision: options.Precision = None,
+    threshold: Annotated[
+        float | None,
+        typer.Option(
+            min=0, max=1, help="Keep lines that score this or more. Default: 0.5; 0 with --budget."
+        ),
+    ] = None,
+    budget: Annotated[
+        int | None, typer.Option(min=1, help="Fit each trajectory into this many tokens.")
+    ] = None,
+    tokenizer: Annotated[
+        str | None,
+        typer.Option(help="The model whose tokens --budget counts. Default: the backbone."),
+    ] = None,
+    chat_template: Annotated[str | None, _file("A Jinja template for --budget.")] = None,
+    keep_last: Annotated[int, typer.Option(min=0, help="Leave the last N outputs whole.")] = 0,
+    exclude_tool: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Leave this tool's outputs whole. May be repeated."),
+    ] = None,
+    keep_used: Annotated[
+        bool, typer.Option("--keep-used", help="Keep lines that later turns quote or edit.")
+    ] = False,
+    marker: Annotated[
+        str, typer.Option(help="Stands for dropped lines; may hold {n}, {first} and {last}.")
+    ] = "(filtered {n} lines)",
+    history: Annotated[
+        Literal["original", "pruned"],
+        typer.Option(case_sensitive=False, help="What the backbone reads before each output."),
+    ] = "original",
+    save_scores: Annotated[str | None, _file("Save line scores, for --scores.")] = None,
+    scores: Annotated[str | None, _file("Use saved scores, and run no model.")] = None,
+    sidecar: Annotated[str | None, _file("Save the original text, for restore.")] = None,
+    report: Annotated[str | None, _file("Write an HTML page of savings and lines.")] = None,
     show: Annotated[bool, typer.Option("--show", help="Print kept and dropped lines.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Shorten the tool outputs in agent trajectories.
 
-    Exits with 1 if broken rows were passed through unchanged, and with 2 on any other error.
+    Exits with 1 if some rows were broken or over the budget, or some files were skipped, and
+    with 2 on any other error. Run a stopped job again, and it resumes.
     """
-    from jax_pruner.trajectories.files import PIPE, pair_with_outputs
-
     started = time.perf_counter()
-    if not inputs and sys.stdin.isatty():
-        raise PrunerError("name a file to prune, or pipe one in")
-    pairs = pair_with_outputs(inputs or [PIPE], output or (os.devnull if show else PIPE))
+    from etils import epath
 
-    from jax_pruner import Policy, Pruner, hosts
+    from jax_pruner.cli.prune_job import Request, carry_out
+    from jax_pruner.pruning.policy import Policy
+    from jax_pruner.trajectories.paths import PIPE, pair_with_outputs
 
-    hosts.start()
-    policy = Policy(threshold)
-    pruner = Pruner.from_pretrained(head, backbone=backbone, precision=precision, policy=policy)
-    for source, target in pairs:
-        _prune_file(pruner, source, target, show)
-
-    pipeline, seconds = pruner.reader.pipeline, time.perf_counter() - started
+    if scores and (head or precision or save_scores):
+        raise PrunerError(
+            "--scores runs no model, so it takes no --head, --precision or --save-scores"
+        )
+    policy = Policy(
+        threshold,  # type: ignore[arg-type]
+        budget=budget,
+        tokenizer=tokenizer,
+        chat_template=chat_template
+        and epath.Path(chat_template).read_bytes().decode("utf-8-sig", "replace"),
+        keep_last=keep_last,
+        exclude_tools=[name.strip() for names in exclude_tool or () for name in names.split(",")],
+        keep_used=keep_used,
+        marker=marker,
+        history=history,
+    )
+    only_views = show or ((report or save_scores) and sys.stdout.isatty())
+    output = output or (os.devnull if only_views else PIPE)
+    reads, writes = (
+        filter(None, [scores, chat_template]),
+        filter(None, [save_scores, sidecar, report]),
+    )
+    targets = pair_with_outputs(or_pipe(inputs), output, list(reads), list(writes))
+    request = Request(
+        targets,
+        output,
+        policy,
+        head,
+        backbone,
+        precision,
+        scores,
+        save_scores,
+        sidecar,
+        report,
+        show,
+    )
+    if not (outcome := carry_out(request)):
+        return  # The first host speaks for the job.
+    counts, work = outcome
+    seconds, is_estimate = time.perf_counter() - started, bool(scores and not budget)
     if as_json:
-        work = {"tokens_prefilled": pipeline.tokens_prefilled, "padding": pipeline.padding_tokens}
-        figures = pruner.statistics.as_dict() | work | {"seconds": round(seconds, 2)}
-        print(json.dumps(figures), file=sys.stderr if pairs[0][1] == PIPE else sys.stdout)
+        figures = counts.as_dict() | work | {"estimated": is_estimate, "seconds": round(seconds, 2)}
+        is_piped = PIPE in (output, save_scores, sidecar, report)
+        print(json.dumps(figures), file=sys.stderr if is_piped else sys.stdout)
     else:
-        print(_summary(pruner.statistics, seconds), file=sys.stderr)
-    raise typer.Exit(1 if pruner.statistics.broken_rows else 0)
+        print(_summary(counts, seconds, is_estimate), file=sys.stderr)
+    raise typer.Exit(1 if counts.broken_rows or counts.skipped_files or counts.over_budget else 0)
 
 
-def _prune_file(pruner: "Pruner", source: str, target: str, show: bool) -> None:
-    from jax_pruner.cli.show import show_lines
-    from jax_pruner.progress import progress_bar
-    from jax_pruner.pruning.job import prune_rows
-    from jax_pruner.trajectories.files import PIPE, open_output, read_rows, size_of
-
-    pipeline, earlier = pruner.reader.pipeline, pruner.statistics.trajectories
-    with progress_bar("prune", size_of(source), "B") as bar, open_output(target) as stream:
-
-        def count_tokens() -> None:
-            bar.set_postfix_str(f"{pipeline.tokens_prefilled:,} tokens read", refresh=False)
-            bar.update(0)
-
-        pipeline.on_batch = count_tokens
-        for row, pruned in prune_rows(pruner, read_rows(source), stream):
-            bar.update(row.offset - bar.n)
-            if row.error:
-                bar.write(f"not pruned: {row.error}", file=sys.stderr)
-            if show and pruned and row.trajectory:
-                bar.clear()
-                show_lines(row.trajectory, pruned, stderr=target == PIPE)
-        if pruner.statistics.trajectories == earlier:
-            raise PrunerError(f"{'standard input' if source == PIPE else source} has no trajectory")
+def or_pipe(inputs: list[str] | None) -> list[str]:
+    if not inputs and sys.stdin.isatty():
+        raise PrunerError("name a file, or pipe one in")
+    return inputs or ["-"]
 
 
-def _summary(counts: "Statistics", seconds: float) -> str:
+def counted(count: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
+def _summary(counts: "Statistics", seconds: float, is_estimate: bool) -> str:
     def change(before: int, after: int) -> str:
-        return f"{before:,} -> {after:,} tokens ({1 - after / before if before else 0:.1%} removed)"
+        removed = 1 - after / before if before else 0
+        return f"{before:,} -> {'about ' * is_estimate}{after:,} tokens ({removed:.1%} removed)"
 
     notes = {
         "Already pruned, and left as they were": counts.already_pruned,
         "Warning: outputs left whole because their scores were not finite": (
             counts.outputs_with_bad_scores
         ),
+        "Trajectories still over the budget": counts.over_budget,
         "Broken rows, passed through unchanged": counts.broken_rows,
+        "Files skipped": counts.skipped_files,
     }
-    noun = "trajectory" if counts.trajectories == 1 else "trajectories"
     lines = [
-        f"Shortened {counts.outputs_shortened:,} of {counts.outputs:,} tool outputs "
-        f"in {counts.trajectories:,} {noun}, in {seconds:.1f} s",
+        f"Shortened {counts.outputs_shortened:,} of {counted(counts.outputs, 'tool output')} "
+        f"in {counted(counts.trajectories, 'trajectory')}, in {seconds:.1f} s",
         f"Tool output: {change(counts.tool_tokens_before, counts.tool_tokens_after)}",
         f"All text:    {change(counts.tokens_before, counts.tokens_after)}",
         *(f"{note}: {count:,}" for note, count in notes.items() if count),

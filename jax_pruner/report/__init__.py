@@ -1,0 +1,118 @@
+"""One self-contained HTML page of what pruning saved, and of the lines that it dropped.
+
+The policy is run here at each stop of the page's slider, so the page holds no second copy of it.
+"""
+
+import base64
+import contextlib
+import hashlib
+import json
+import string
+from collections.abc import Callable, Iterator
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from jax_pruner.lines import split_lines
+from jax_pruner.pruning.editor import Editor, Pruned
+from jax_pruner.trajectories.files import Row, open_output
+
+THRESHOLDS = [step / 20 for step in range(21)]
+# A page has to open in a browser. Totals and the table of tools cover the whole job regardless.
+MAX_TRAJECTORIES = 2000
+MAX_TEXT_CHARS = 16 * 2**20
+_MAX_TOOLS = 200
+
+
+@contextlib.contextmanager
+def save_report(path: str, editor: Editor) -> Iterator[Callable[[Row, Pruned | None], None]]:
+    report = _Report(editor)
+    with open_output(path) as stream:
+        yield report.add
+        stream.write(report.page())
+
+
+class _Report:
+    """Token counts are lists: before pruning, as written, and then at each of the `THRESHOLDS`."""
+
+    def __init__(self, editor: Editor) -> None:
+        self._editor, self._count, self._other_tokens, self._chars = editor, 0, 0, 0
+        self._tools: dict[str, dict[str, Any]] = {}
+        self._trajectories: list[dict[str, Any]] = []
+
+    def add(self, row: Row, pruned: Pruned | None) -> None:
+        if pruned is None:
+            return
+        trajectory, scored = pruned.trajectory, pruned.scored
+        values = self._editor.values(trajectory, scored)
+        versions = [{}, pruned.shortened] + [
+            self._editor.cut(trajectory, scored, {i: v < threshold for i, v in values.items()})
+            for threshold in THRESHOLDS
+        ]
+        self._count += 1
+        self._other_tokens += pruned.statistics.other_tokens
+        self._chars += sum(len(output.text) for output in trajectory.outputs.values())
+        outputs = []
+        for index, output in trajectory.outputs.items():
+            name = (output.call and output.call.name[:100]) or "(unknown)"
+            if name not in self._tools and len(self._tools) >= _MAX_TOOLS:
+                name = "(others)"
+            tokens = [
+                v[index].tokens_after if index in v else scored.tokens[index] for v in versions
+            ]
+            tool = self._tools.setdefault(name, {"name": name, "outputs": 0, "tokens": 0})
+            tool["outputs"] += output.part == 0
+            tool["tokens"] += np.array(tokens)
+            outputs.append({"message": index, "tokens": tokens})
+            if self._chars > MAX_TEXT_CHARS:
+                continue
+            lines = split_lines(output.text)
+            dropped = np.zeros(len(lines), int)  # One bit for each version.
+            for bit, version in enumerate(versions):
+                dropped |= ~version[index].kept * (1 << bit) if index in version else 0
+            outputs[-1] |= {
+                "call": " ".join(str(output.call or "tool output")[:300].split()),
+                "lines": [line.rstrip("\r\n") for line in lines],
+                "dropped": dropped.tolist(),
+            }
+            if index in values and np.isfinite(scores := scored.lines[index].scores).all():
+                guarded = np.flatnonzero(np.isinf(values[index]))
+                outputs[-1] |= {"scores": scores.tolist(), "guarded": guarded.tolist()}
+        if self._count <= MAX_TRAJECTORIES:
+            turns = [
+                i for i, message in enumerate(trajectory.messages) if message.role == "assistant"
+            ]
+            self._trajectories.append(
+                {
+                    "name": trajectory.task_id or row.place,
+                    "place": row.place,
+                    "notes": list(pruned.problems(self._editor.policy)),
+                    "messageTokens": scored.tokens,
+                    "turns": turns,
+                    "results": pruned.statistics.outputs,
+                    "outputs": outputs,
+                }
+            )
+
+    def page(self) -> str:
+        data = {
+            "threshold": self._editor.policy.threshold,
+            "budget": self._editor.policy.budget,
+            "thresholds": THRESHOLDS,
+            "count": self._count,
+            "otherTokens": self._other_tokens,
+            "tools": [tool | {"tokens": tool["tokens"].tolist()} for tool in self._tools.values()],
+            "trajectories": self._trajectories,
+        }
+        html, style, script = (
+            resources.files(__name__).joinpath(f"page.{kind}").read_text(encoding="utf-8")
+            for kind in ("html", "css", "js")
+        )
+        return string.Template(html).substitute(
+            style=style,
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            # With no `<`, text can neither end the script element nor open a comment in it.
+            data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        )
