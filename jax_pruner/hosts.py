@@ -44,6 +44,10 @@ def start() -> None:
         )
     elif platform == "tpu" and importlib.util.find_spec("libtpu"):
         jax.distributed.initialize()
+    if jax.distributed.is_initialized():
+        # Collectives pair up by their program's fingerprint, which covers its Python tracebacks.
+        # A host that reached a prefill by other calls, as the one that writes does, would hang all.
+        jax.config.update("jax_traceback_in_locations_limit", 0)
     if platform and jax.default_backend() != platform:
         raise PrunerError(
             f"this job is meant for a {platform.upper()}, but JAX found only "
