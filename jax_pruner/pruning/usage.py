@@ -25,7 +25,7 @@ _EDITED_RANGE = re.compile(
     r"""^edit (\d{1,9}):(\d{1,9})|\bsed -i.{0,40}?['" ](\d{1,9})(?:,(\d{1,9}))? ?[acdis]""",
     re.MULTILINE,
 )
-_FILE_NAME = re.compile(r"(?<![\w-])[\w-]{1,200}\.[A-Za-z]\w{0,5}\b")
+FILE_NAME = re.compile(r"(?<![\w-])[\w-]{1,200}\.[A-Za-z]\w{0,5}\b")
 
 
 @dataclass
@@ -58,12 +58,12 @@ def _note_call(call: Call, uses: _Uses) -> None:
             uses.fragments.add("\n".join(line.strip() for line in text.strip().split("\n")))
         for match in _EDITED_RANGE.finditer(text):
             first, last = match[1] or match[3], match[2] or match[4] or match[3]
-            files = set() if match[1] else set(_FILE_NAME.findall(text))
+            files = set() if match[1] else set(FILE_NAME.findall(text))
             uses.ranges.append((files, int(first), int(last)))
     first = call.arguments.get("start_line", call.arguments.get("insert_line"))
     if str(first).isdecimal() and "edit" in call.name.lower():
         last = str(call.arguments.get("end_line"))
-        files = set(_FILE_NAME.findall(str(call.arguments.get("path"))))
+        files = set(FILE_NAME.findall(str(call.arguments.get("path"))))
         uses.ranges.append(
             (files, int(str(first)[:9]), int(last[:9] if last.isdecimal() else str(first)[:9]))
         )
@@ -71,7 +71,7 @@ def _note_call(call: Call, uses: _Uses) -> None:
 
 def _note_text(text: str, uses: _Uses) -> None:
     for line in re.split("\n|\"\"\"|'''", text) + text.split("\n"):
-        uses.lines |= {line.strip(), line.removeprefix("-").strip(), _unnumbered(line)[1]}
+        uses.lines |= {line.strip(), line.removeprefix("-").strip(), unnumbered(line)[1]}
     for match in _REPLACED_TEXT.finditer(text):
         pattern = (match[2] or match[4]).strip("^$").replace("\\n", "\n")
         for piece in re.sub(r"\\(.)", r"\1", pattern).replace(".*", "\n").split("\n"):
@@ -80,7 +80,7 @@ def _note_text(text: str, uses: _Uses) -> None:
 
 def _find(output: Message, uses: _Uses) -> Bool[np.ndarray, "N"]:
     lines = [line.strip() for line in split_lines(output.text)]
-    numbers, codes = zip(*map(_unnumbered, lines), strict=True)
+    numbers, codes = zip(*map(unnumbered, lines), strict=True)
     used, at = np.zeros(len(lines), bool), 0
     quoted = (
         line in uses.lines or code in uses.lines or not code
@@ -99,7 +99,7 @@ def _find(output: Message, uses: _Uses) -> Bool[np.ndarray, "N"]:
         ]
         for first, last in lines_at(text, np.array(found, int).reshape(-1, 2) - [0, 1]):
             used[first : last + 1] = True
-    shown = set(_FILE_NAME.findall(f"{output.call}\n{lines[0]}"))
+    shown = set(FILE_NAME.findall(f"{output.call}\n{lines[0]}"))
     numbered = np.array(numbers if any(numbers) else range(1, len(lines) + 1))
     for files, first, last in uses.ranges:
         if files & shown or (not files and "[File: " in output.text):  # SWE-agent's open file.
@@ -107,7 +107,7 @@ def _find(output: Message, uses: _Uses) -> Bool[np.ndarray, "N"]:
     return used
 
 
-def _unnumbered(line: str) -> tuple[int, str]:
+def unnumbered(line: str) -> tuple[int, str]:
     match = _NUMBER.match(line)
     return (int(match[1]), line[match.end() :].strip()) if match else (0, line.strip())
 

@@ -36,9 +36,9 @@ class Row(NamedTuple):
     offset: int  # Bytes of the file read so far, for progress.
 
 
-def read_rows(path: str) -> Iterator[Row]:
+def read_rows(path: str, read: Callable[[Any], Trajectory] = read_trajectory) -> Iterator[Row]:
     """All of a file, in order. One with no trajectory is an error, before any row is given."""
-    rows, opening, size = _read_rows(path), [], 0
+    rows, opening, size = _read_rows(path, read), [], 0
     broken: list[str] = []
     for row in rows:
         opening.append(row)
@@ -109,7 +109,7 @@ def open_output(path: str) -> Iterator[io.TextIOWrapper]:
         yield text
 
 
-def _read_rows(path: str) -> Iterator[Row]:
+def _read_rows(path: str, read: Callable[[Any], Trajectory]) -> Iterator[Row]:
     name = paths.name_of(path)
     with _open_binary_input(path) as binary, contextlib.ExitStack() as stack:
         if binary.peek(4)[:4] == b"PAR1":
@@ -123,7 +123,7 @@ def _read_rows(path: str) -> Iterator[Row]:
                 trajectory, errors = None, record.errors
                 if record.document is not None:
                     try:
-                        trajectory = read_trajectory(record.document)
+                        trajectory = read(record.document)
                     except PrunerError as fault:
                         errors += (f"{record.place}: {fault}",)
                 errors = tuple(f"{name}, {error}" for error in errors)
