@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from jax_pruner.cli import convert, evaluate, extract, plan, probe, prune, restore, train
+from jax_pruner.cli import convert, evaluate, extract, label, plan, probe, prune, restore, train
 from jax_pruner.errors import PrunerError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 app.command("prune")(prune.run)
 app.command("restore")(restore.run)
+app.command("label")(label.run)
 app.command("eval")(evaluate.run)
 app.command("extract")(extract.run)
 app.command("train")(train.run)

@@ -1,0 +1,175 @@
+"""Joins the parts of a `label` job, and tells its user what it will cost and what it did."""
+
+import json
+import math
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import typer
+from etils import epath
+
+from jax_pruner.cli.prune import counted
+from jax_pruner.cli.show import printable
+from jax_pruner.errors import PrunerError
+from jax_pruner.head import metrics
+from jax_pruner.labelling import costs, endpoints, hindsight, llm, prompt
+from jax_pruner.labelling.chats import Label, label_of
+from jax_pruner.labelling.corpus import Corpus, Key
+from jax_pruner.labelling.destination import Destination
+from jax_pruner.labelling.selection import Selection
+from jax_pruner.progress import progress_bar
+from jax_pruner.trajectories import paths
+
+Figures = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Asking:
+    endpoint: endpoints.Endpoint
+    instructions: str
+    price: costs.Price | None
+    concurrency: int
+    retries: int
+    dry_run: bool
+    yes: bool
+
+    def __post_init__(self) -> None:
+        if not all(0 <= dollars < math.inf for dollars in self.price or ()):
+            raise PrunerError("--price takes two numbers, each 0 or more")
+
+
+def endpoint_for(
+    kind: str, model: str, base_url: str | None, key_variable: str | None, extra_body: str | None
+) -> endpoints.Endpoint:
+    try:
+        extra = json.loads(extra_body or "{}")
+    except ValueError:
+        extra = None
+    if not isinstance(extra, dict) or not isinstance(extra.get("output_config", {}), dict):
+        raise PrunerError("--extra-body must be a JSON object of request fields")
+    if fixed := sorted(extra.keys() & {"model", "messages", "system", "stream", "n"}):
+        raise PrunerError(f"--extra-body cannot set {fixed[0]!r}")
+    maker = endpoints.Anthropic if kind == "anthropic" else endpoints.OpenAI
+    return maker(model, base_url, key_variable, extra)
+
+
+def instructions_from(path: str | None) -> str:
+    try:
+        guidance = epath.Path(path).read_bytes().decode("utf-8-sig") if path else prompt.GUIDANCE
+    except UnicodeDecodeError:
+        raise PrunerError(f"{path} is not UTF-8 text") from None
+    if not guidance.strip():
+        raise PrunerError(f"{path} is empty")
+    return prompt.instructions(guidance.replace("\r\n", "\n"))
+
+
+def carry_out(
+    inputs: Sequence[str], output: str, selection: Selection, asking: Asking | None
+) -> Figures:
+    destination, sources = Destination(output), paths.expand(inputs, skip=[output])
+    if asking and not (destination.is_local_file or asking.dry_run):
+        raise PrunerError("paid labels are saved as they arrive, so -o must name a local file")
+    for source in sources:
+        paths.pair_with_outputs([source], output)  # Refuses to replace an input.
+    with destination.claimed(), tempfile.TemporaryFile() as spool:
+        corpus = Corpus(spool)
+        corpus.read(sources, _say)
+        destination.resume(corpus)
+        wanted, resumed = selection.choose(corpus) - corpus.labels.keys(), len(corpus.labels)
+        figures = {
+            "outputs": len(corpus.given),
+            "already_labelled": resumed + sum(n is not None for n in corpus.given.values()),
+            "selected": len(wanted),
+            "left_out": corpus.faults,
+        }
+        _say(
+            f"{counted(len(corpus.given), 'tool output')}: "
+            f"{figures['already_labelled']:,} already labelled, {len(wanted):,} to label"
+        )
+        if asking is None:
+            figures |= _with_hindsight(corpus, wanted)
+        elif wanted:
+            figures |= _with_model(corpus, wanted, asking, destination)
+        labelled = len(corpus.labels) - resumed
+        if not (asking and asking.dry_run) and (labelled or not figures.get("stopped")):
+            destination.write(corpus)
+            _say(f"Labelled {counted(labelled, 'output')}, into {output}")
+    return figures | {"labelled": labelled}
+
+
+def _with_hindsight(corpus: Corpus, wanted: set[Key]) -> Figures:
+    """Also judges hindsight against the labels that came from elsewhere."""
+    found, given = [], []
+    for name, chat, trajectory, unlabelled in corpus:
+        new = {index for index in unlabelled if (name, index) in wanted}
+        known = {
+            index
+            for index, output in trajectory.labelled.items()
+            if (label_of(chat, output) or {}).get("labelled_by") != hindsight.NAME
+        }
+        for index, kept in hindsight.kept_lines(trajectory.messages, new | known):
+            if index in known:
+                found.append(kept)
+                given.append(trajectory.messages[index].labels)
+            elif kept.any():  # A lack of evidence is no reason to keep nothing.
+                lines = (np.flatnonzero(kept) + 1).tolist()
+                corpus.labels[name, index] = {"kept_lines": lines, "labelled_by": hindsight.NAME}
+    if not found:
+        return {}
+    agreement = metrics.agreement(np.concatenate(found), np.concatenate(given))
+    shown = ", ".join(f"{name} {value:.3f}" for name, value in agreement.items())
+    _say(f"Hindsight against the input's labels, on {counted(len(found), 'output')}: {shown}")
+    return {"agreement": {"outputs": len(found)} | agreement}
+
+
+def _with_model(
+    corpus: Corpus, wanted: set[Key], asking: Asking, destination: Destination
+) -> Figures:
+    endpoint, instructions = asking.endpoint, asking.instructions
+    price = asking.price or costs.PRICES.get(endpoint.model)
+    estimate = llm.estimate(llm.questions(corpus, wanted), instructions)
+    _say(
+        f"{counted(len(wanted), 'request')} with their text to {endpoint.model} at {endpoint.host}"
+    )
+    _say(f"Estimate: {estimate.describe(price)}. The job stops at {llm.OVERRUN} times that.")
+    figures = {"estimate": _costed(estimate, price)}
+    if asking.dry_run:
+        first = next(llm.questions(corpus, wanted))
+        _say(*f"\n{instructions}\n\n{first.text}".split("\n"))
+        return figures
+    endpoint.prepare(asking.retries)
+    if not asking.yes and not (_can_ask() and typer.confirm("Send them?", err=True)):
+        raise PrunerError("nothing was sent; --yes accepts the estimate")
+
+    def save(key: Key, label: Label) -> None:
+        destination.record(key, label)
+        corpus.labels[key] = label
+
+    labeller = llm.Labeller(endpoint, instructions, price, estimate, save)
+    with progress_bar("label", len(wanted), "output") as bar:
+        labeller.run(llm.questions(corpus, wanted), asking.concurrency, bar.update)
+    _say(f"Used {labeller.spent.describe(price)}")
+    for cause, count in labeller.failures.most_common(5):
+        _say(f"{counted(count, 'output')} left unlabelled: {cause}")
+    return figures | {
+        "used": _costed(labeller.spent, price),
+        "failed": labeller.failures.total(),
+        "stopped": labeller.stopped and printable(labeller.stopped),
+    }
+
+
+def _can_ask() -> bool:
+    return sys.stdin.isatty()
+
+
+def _costed(tokens: costs.Tokens, price: costs.Price | None) -> Figures:
+    dollars = price and round(tokens.cost(price), 4)
+    return {"input_tokens": tokens.read, "output_tokens": tokens.written, "dollars": dollars}
+
+
+def _say(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n", file=sys.stderr)
