@@ -14,7 +14,7 @@ from jax_pruner.pruning.policy import Policy
 from jax_pruner.pruning.scores import Scored
 from jax_pruner.trajectories.files import Row
 
-_KIND = keyed.Kind("jax-pruner scores", 1)
+KIND = keyed.Kind("jax-pruner scores", 1)
 
 
 @contextlib.contextmanager
@@ -22,7 +22,7 @@ def save_scores(
     path: str, backbone: ModelFiles, reads: dict[str, Any]
 ) -> Iterator[Callable[[Row, Pruned | None], None]]:
     header = {"tokenizer": {"name": backbone.name, "revision": backbone.revision}, "reads": reads}
-    with keyed.write_entries(path, _KIND, header) as write:
+    with keyed.write_entries(path, KIND, header) as write:
 
         def add(row: Row, pruned: Pruned | None) -> None:
             if row.trajectory is not None:
@@ -36,7 +36,7 @@ class SavedScores:
         """`backbone` is another place to find the tokenizer that the scores were made with."""
         if policy.history == "pruned":
             raise PrunerError("saved scores keep the history that they were made with")
-        self._entries = keyed.Entries(path, _KIND)
+        self._entries = keyed.Entries(path, KIND)
         with self._entries.checked():
             named = {"name": backbone} if backbone else self._entries.header["tokenizer"]
             files = ModelFiles.open(**named)

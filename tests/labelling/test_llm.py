@@ -183,10 +183,13 @@ def test_a_killed_job_resumes_with_what_was_paid_for(label, server, source, out,
         return right_answer(record)
 
     server.answer, server.handle_error = answer, lambda *_: None
-    process = helpers.start("label", source, "-o", out, "--concurrency", 1, "--yes")
-    process.communicate()
+    process = helpers.start(
+        "label", source, "-o", out, "--concurrency", 1, "--yes", ANTHROPIC_LOG="debug"
+    )
+    _, log = process.communicate()
+    assert "DEBUG" in log
     journal = out.with_name("out.jsonl.replies")
-    assert KEY not in journal.read_text()
+    assert KEY not in log + journal.read_text()
     journal.write_text(journal.read_text() + '\n["torn')
     server.first()
     assert label().returncode == 0
