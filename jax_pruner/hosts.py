@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import sys
 from typing import NamedTuple
 
 import jax
@@ -35,6 +36,7 @@ def start() -> None:
         host, hosts = (os.environ.get(f"JAX_PRUNER_{name}", "") for name in ("HOST", "HOSTS"))
         if not (host.isdecimal() and hosts.isdecimal() and int(host) < int(hosts)):
             raise PrunerError("JAX_PRUNER_COORDINATOR needs JAX_PRUNER_HOST < JAX_PRUNER_HOSTS")
+        _reserve_stdout()
         jax.distributed.initialize(
             coordinator,
             int(hosts),
@@ -53,6 +55,13 @@ def start() -> None:
             f"this job is meant for a {platform.upper()}, but JAX found only "
             f"{jax.default_backend()}: is its library installed, or is another process using it?"
         )
+
+
+def _reserve_stdout() -> None:
+    """Gloo logs to descriptor 1, amid results. Python gets a copy, and 1 is sent to stderr."""
+    sys.stdout.flush()
+    sys.stdout = os.fdopen(os.dup(1), "w", 1, sys.stdout.encoding, sys.stdout.errors)
+    os.dup2(2, 1)
 
 
 def cache_compilations() -> None:

@@ -99,23 +99,21 @@ def run(
     )
     only_views = show or ((report or save_scores) and sys.stdout.isatty())
     output = output or (os.devnull if only_views else PIPE)
-    reads, writes = (
-        filter(None, [scores, chat_template]),
-        filter(None, [save_scores, sidecar, report]),
-    )
-    targets = pair_with_outputs(or_pipe(inputs), output, list(reads), list(writes))
+    reads = [path for path in (scores, chat_template) if path]
+    writes = [path for path in (save_scores, sidecar, report) if path]
+    is_piped = PIPE in (output, *writes)
     request = Request(
-        targets,
-        output,
-        policy,
-        head,
-        backbone,
-        precision,
-        scores,
-        save_scores,
-        sidecar,
-        report,
-        show,
+        targets=pair_with_outputs(or_pipe(inputs), output, reads, writes),
+        policy=policy,
+        head=head,
+        backbone=backbone,
+        precision=precision,
+        scores=scores,
+        save_scores=save_scores,
+        sidecar=sidecar,
+        report=report,
+        show=show,
+        is_stdout_taken=is_piped or as_json,
     )
     if not (outcome := carry_out(request)):
         return  # The first host speaks for the job.
@@ -123,7 +121,6 @@ def run(
     seconds, is_estimate = time.perf_counter() - started, bool(scores and not budget)
     if as_json:
         figures = counts.as_dict() | work | {"estimated": is_estimate, "seconds": round(seconds, 2)}
-        is_piped = PIPE in (output, save_scores, sidecar, report)
         print(json.dumps(figures), file=sys.stderr if is_piped else sys.stdout)
     else:
         print(_summary(counts, seconds, is_estimate), file=sys.stderr)

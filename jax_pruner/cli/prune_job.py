@@ -23,7 +23,6 @@ from jax_pruner.trajectories.files import Row, read_rows
 @dataclass(frozen=True)
 class Request:
     targets: dict[str, str]
-    output: str
     policy: Policy
     head: str | None
     backbone: str | None
@@ -33,6 +32,7 @@ class Request:
     sidecar: str | None
     report: str | None
     show: bool
+    is_stdout_taken: bool  # By a result or by --json, so that the view goes to stderr.
 
 
 def carry_out(request: Request) -> tuple[Statistics, dict[str, int]] | None:
@@ -49,7 +49,7 @@ def carry_out(request: Request) -> tuple[Statistics, dict[str, int]] | None:
         with contextlib.ExitStack() as stack:
             job.observers += [stack.enter_context(side) for side in side_files if side]
             if request.show:
-                job.observers.append(progress.shower(stderr=request.output == paths.PIPE))
+                job.observers.append(progress.shower(stderr=request.is_stdout_taken))
             job.write(results)
 
     with progress.bar:
@@ -90,12 +90,11 @@ def _from_model(
     scores_file = request.save_scores and save_scores(
         request.save_scores, pruner.backbone_files(), pruner.manifest.reads.model_dump(mode="json")
     )
-    written = [request.output, request.save_scores, request.sidecar, request.report]
+    written = [*request.targets.values(), request.save_scores, request.sidecar, request.report]
     files = [path for path in written if path and not paths.is_stream(path)]
     score_all = bool(request.save_scores or request.report)
     scoring = Scoring(pruner, request.targets, next(iter(files), None), score_all, progress.reach)
-    drafted = [*files, *request.targets.values()]
-    if not scoring.run(lambda results: write(results, editor, scores_file), drafted):
+    if not scoring.run(lambda results: write(results, editor, scores_file), files):
         return None
     return {
         "tokens_prefilled": pipeline.tokens_prefilled,

@@ -3,7 +3,7 @@
 import datetime
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import jinja2
@@ -19,6 +19,7 @@ from jax_pruner.trajectories.model import Call, Message
 # Unicode non-characters. One breaks up control strings in users' text while the template runs;
 # the other brackets a tool output's number, which stands in for its text.
 _BREAK, _SLOT = "\ufdd0", "\ufdd1"
+_ANY_ID = "call00000"  # For a call that has none. Mistral's templates insist on nine characters.
 _FOR_BASE_MODELS = (
     "{{ bos_token }}{% for m in messages %}{{ m.role }}:\n{{ m.content }}\n\n{% endfor %}"
 )
@@ -44,6 +45,7 @@ class ChatTemplate:
         controls = "|".join(map(re.escape, longest_first)) or "(?!)"
         self._controls = re.compile(f"({controls})")
         self._shows_calls = self._shows_outputs = True
+        self._shows_reasoning = "reasoning_content" in (source or "")
         call = Call("probe_call", {"key": "value"})
         probe = [
             Message("user", "task"),
@@ -56,15 +58,21 @@ class ChatTemplate:
             rendered = ""
         self._shows_calls, self._shows_outputs = call.name in rendered, _SLOT in rendered
 
-    def encode(self, messages: Sequence[Message], tools: Any = None) -> Prompt:
+    def encode(self, messages: Sequence[Message]) -> Prompt:
         """Tokenises the prompt as a whole, so tokens merge at an output's edges as in serving."""
         parts = []
-        for index, part in enumerate(self._controls.split(self._render(messages, tools))):
+        for index, part in enumerate(self._controls.split(self._render(messages))):
             if index % 2:
                 parts.append(np.array([[self._tokenizer.control_ids[part]], [-1], [-1]], np.int32))
             elif part:
                 parts.append(self._encode_text(part.replace(_BREAK, ""), messages))
         return Prompt(*np.concatenate(parts, axis=1))
+
+    def count(self, messages: Sequence[Message], tools: Any = None) -> int:
+        """The prompt's tokens. The template gets outputs' real text, which some escape as JSON."""
+        parts = self._controls.split(self._render(messages, tools, slots=False))
+        texts = [part.replace(_BREAK, "") for part in parts[::2]]
+        return len(parts) // 2 + self._tokenizer.count(texts)
 
     def _encode_text(self, part: str, messages: Sequence[Message]) -> Int[np.ndarray, "3 T"]:
         pieces = part.split(_SLOT)
@@ -82,29 +90,40 @@ class ChatTemplate:
                 lines[first:stop] = lines_at(messages[number].text, starts[first:stop] - start)
         return np.stack([ids, outputs, lines])
 
-    def _render(self, messages: Sequence[Message], tools: Any = None) -> str:
-        turns = list(self._turns(messages))
-        schemas = {"tools": self._escape(tools)} if tools else {}
-        try:
-            return self._template.render(messages=turns, add_generation_prompt=False, **schemas)
-        except (jinja2.TemplateError, TypeError, RecursionError) as error:
-            raise PrunerError(f"the backbone's chat template refuses it: {error}") from error
-
-    def _turns(self, messages: Sequence[Message]) -> Iterator[dict[str, Any]]:
+    def _render(self, messages: Sequence[Message], tools: Any = None, slots: bool = True) -> str:
+        """With `slots`, each tool output's number stands in for its text."""
+        turns = [self._escape(self._turn(message)) for message in messages]
         for index, message in enumerate(messages):
-            if message.role == "tool":
-                role = "tool" if self._shows_outputs else "user"
-                yield {"role": role, "content": f"{_SLOT}{index}{_SLOT}"}
-            elif message.calls and self._shows_calls:
-                calls = [
-                    {"type": "function", "function": self._escape(vars(call))}
-                    for call in message.calls
-                ]
-                content = self._escape(message.text)
-                yield {"role": message.role, "content": content, "tool_calls": calls}
-            else:
-                text = "\n".join(filter(None, [message.text, *map(str, message.calls)]))
-                yield {"role": message.role, "content": self._escape(text)}
+            if slots and message.role == "tool":
+                turns[index]["content"] = f"{_SLOT}{index}{_SLOT}"
+        given = {"messages": turns, "tools": self._escape(tools) or None}
+        try:
+            return self._template.render(given, add_generation_prompt=False)
+        except Exception as error:  # A template is a program, and may fail in any way.
+            raise PrunerError(f"the chat template refuses it: {error}") from error
+
+    def _turn(self, message: Message) -> dict[str, Any]:
+        turn: dict[str, Any] = {"role": message.role, "content": message.text}
+        if message.role == "tool" and not self._shows_outputs:
+            turn["role"] = "user"
+        elif message.role == "tool":
+            call = message.call or Call("", {})
+            turn |= {"name": call.name, "tool_call_id": call.id or _ANY_ID}
+        if message.reasoning and self._shows_reasoning:
+            answer = message.text[len(message.reasoning) + 1 :]
+            turn |= {"reasoning_content": message.reasoning, "content": answer}
+        if message.calls and self._shows_calls:
+            turn["tool_calls"] = [
+                {
+                    "id": call.id or _ANY_ID,
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": call.arguments},
+                }
+                for call in message.calls
+            ]
+        elif message.calls:
+            turn["content"] = "\n".join(filter(None, [turn["content"], *map(str, message.calls)]))
+        return turn
 
     def _escape(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -131,4 +150,4 @@ def _compile(source: str, variables: Mapping[str, str]) -> jinja2.Template:
     try:
         return environment.from_string(source, globals={**variables, **functions})
     except jinja2.TemplateSyntaxError as error:
-        raise PrunerError(f"the backbone's chat template is not valid: {error}") from error
+        raise PrunerError(f"the chat template is not valid: {error}") from error

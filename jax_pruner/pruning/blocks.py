@@ -17,7 +17,8 @@ _OVERHEAD_CHARS = 256
 
 
 def chars_in(trajectory: Trajectory | None) -> int:
-    return _OVERHEAD_CHARS + sum(len(m.text) for m in trajectory.messages) if trajectory else 0
+    """A broken row counts too, so that a run of them cannot make one endless block."""
+    return _OVERHEAD_CHARS + (sum(len(m.text) for m in trajectory.messages) if trajectory else 0)
 
 
 def in_blocks(

@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Mapping
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jax_pruner.encoding.encoder import Encoder
-from jax_pruner.pruning.policy import Policy, PrunedOutput, line_tokens
+from jax_pruner.pruning.policy import Policy, PrunedOutput
 from jax_pruner.trajectories.model import Trajectory
 from jax_pruner.trajectories.rewriting import as_sent
 
@@ -20,12 +20,13 @@ _CLOSE_ENOUGH = 0.01  # Of the budget.
 def prompt_tokens(trajectory: Trajectory, texts: Mapping[int, str], encoder: Encoder) -> int:
     """The whole conversation's tokens under the chat template, with new text for some outputs."""
     messages = as_sent(trajectory.messages, texts)
-    return len(encoder.template.encode(messages, trajectory.tools).token_ids) if messages else 0
+    return encoder.template.count(messages, trajectory.tools) if messages else 0
 
 
 def fit(
     trajectory: Trajectory,
     values: Mapping[int, Float[np.ndarray, "N"]],
+    tokens: Mapping[int, Int[np.ndarray, "N"]],
     policy: Policy,
     encoder: Encoder,
 ) -> tuple[dict[int, PrunedOutput], int]:
@@ -37,7 +38,6 @@ def fit(
     assert policy.budget is not None
     budget, tokenizer = policy.budget, encoder.tokenizer
     texts = {index: trajectory.messages[index].text for index in values}
-    tokens = {index: line_tokens(text, tokenizer) for index, text in texts.items()}
     ranked = np.concatenate([*values.values(), []])
     ranks = np.argsort(np.argsort(ranked, kind="stable"))
     ends = np.cumsum([len(lines) for lines in values.values()], dtype=int)

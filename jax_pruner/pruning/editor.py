@@ -1,6 +1,6 @@
 """Applies a policy to whole trajectories that have been scored. No JAX."""
 
-import functools
+import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +10,10 @@ from jaxtyping import Bool, Float
 
 from jax_pruner.encoding.encoder import Encoder
 from jax_pruner.encoding.windows import Window
+from jax_pruner.errors import PrunerError
 from jax_pruner.hub import ModelFiles
 from jax_pruner.pruning import budget, usage
-from jax_pruner.pruning.policy import Policy, PrunedOutput, recount, whole
+from jax_pruner.pruning.policy import Policy, PrunedOutput, line_tokens, recount, whole
 from jax_pruner.pruning.scores import Scored
 from jax_pruner.pruning.statistics import Statistics
 from jax_pruner.trajectories.model import JsonPath, Trajectory
@@ -62,9 +63,18 @@ class Editor:
         self.policy, self.tokenizer, self._budget_encoder = policy, encoder.tokenizer, encoder
         if policy.tokenizer:
             files = ModelFiles.open(policy.tokenizer, known_by="tokenizer.json")
-            self._budget_encoder = _load_encoder(files, policy.chat_template)
+            self._budget_encoder = Encoder.load(files, Window(), policy.chat_template)
         elif policy.chat_template:
-            self._budget_encoder = _load_encoder(files_of(), policy.chat_template)
+            self._budget_encoder = Encoder.load(files_of(), Window(), policy.chat_template)
+
+    def wanted(self, trajectory: Trajectory) -> list[int]:
+        """The outputs that need scores. A trajectory that only has to fit, and does, has none."""
+        policy = self.policy
+        if policy.budget is not None and policy.threshold == 0:
+            with contextlib.suppress(PrunerError):  # `edit` will meet it again, and name it.
+                if budget.prompt_tokens(trajectory, {}, self._budget_encoder) <= policy.budget:
+                    return []
+        return policy.candidates(trajectory)
 
     def edit(self, trajectory: Trajectory, scored: Scored, exact: bool = True) -> Pruned:
         """Tokenising takes most of the time; unless `exact`, tokens after pruning are estimated."""
@@ -73,9 +83,14 @@ class Editor:
             unwanted = {i: lines < self.policy.threshold for i, lines in values.items()}
             outputs = self.cut(trajectory, scored, unwanted)
         else:
-            fitted, prompt_tokens = budget.fit(
-                trajectory, values, self.policy, self._budget_encoder
-            )
+            counter = self._budget_encoder
+            tokens = {
+                i: line_tokens(trajectory.messages[i].text, counter.tokenizer)
+                if self.policy.tokenizer
+                else scored.lines[i].tokens
+                for i in values
+            }
+            fitted, prompt_tokens = budget.fit(trajectory, values, tokens, self.policy, counter)
             # Their counts are the budget's tokenizer's, and statistics are in the backbone's.
             outputs = {i: o._replace(tokens_before=scored.tokens[i]) for i, o in fitted.items()}
             outputs, exact = {i: o for i, o in outputs.items() if not o.kept.all()}, True
@@ -146,8 +161,3 @@ class Editor:
             other_tokens=sum(scored.tokens) - before,
         )
         return Pruned(trajectory, scored, shortened, prompt_tokens, statistics)
-
-
-@functools.lru_cache(maxsize=4)
-def _load_encoder(files: ModelFiles, template: str | None) -> Encoder:
-    return Encoder.load(files, Window(), template)

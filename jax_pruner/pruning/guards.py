@@ -1,5 +1,6 @@
 """What is kept whatever its score: errors, diffs, and outputs that the agent asked for again."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -17,11 +18,17 @@ _HUNK = re.compile(
     rf"^(?:{_COLOUR.pattern})*@@+ -\d+(?:,\d+)? (?:-\d+(?:,\d+)? )*\+\d+(?:,\d+)? @@", re.MULTILINE
 )
 _FRAME = re.compile(r'(\s*(?:\| +)?)File ".*", line \d+')
-_STACK_ENTRY = re.compile(r"\s+at \S.*(?:\)|:\d+)$|\s*--> \S+:\d+")
-_LOG_PREFIX = r"(?:\[?\d{4}-\d\d-\d\d[T ][\d:.,]+Z?\]?[ -]+|\[?\d\d:\d\d:\d\d[\d.,]*\]?[ -]+)"
+_STACK_ENTRY = re.compile(r"\s+at \S.*(?:\)|:\d+)$|\s*--> \S+:\d+|\s+\w+_test\.go:\d+: ")
+# Only a stack entry after it tells this from a docstring's "ValueError: if it is empty".
+_INDENTED_ERROR = re.compile(r"\s+[\w.]*(?:Error|Exception)\b")
+_MESSAGE_FOLLOWS = re.compile(r"thread '.*:$")  # Rust's panics.
+# What loggers, CI services and Docker put before a line.
+_PREFIX = re.compile(
+    r"^(?:\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[\d.,]*Z?\]?(?: -)?|#\d+ [\d.]+) "
+)
 # Anchored at the start of the line, so that source code which mentions an error does not match.
 _ERROR = re.compile(
-    rf"""
+    r"""
     # Exceptions: Python, Java, JavaScript, Ruby, C#.
       (?:Uncaught\ |Unhandled\ exception\.\ )?(?:[\w$]+\.)*(?:[A-Z][\w$]*)?
         (?:Error|Exception|Exit|Interrupt|DoesNotExist|NotFound)(?:\ \[\w+\])?(?::|$)
@@ -36,15 +43,15 @@ _ERROR = re.compile(
     | g?make(?:\[\d+\])?:\ \*\*\* | npm\ (?:ERR!|error\b) | CMake\ Error\b
     | (?:\[INFO\]\ )?BUILD\ FAIL(?:ED|URE) | thread\ '.*'.*\ panicked\ at\b
     # Logs and shells.
-    | {_LOG_PREFIX}?(?:[\w.]+\ -\ )?\[?(?:ERROR|FATAL|CRITICAL)(?:[\]:]|\ (?!\ *=))
+    | (?:[\w.]+\ -\ )?\[?(?:ERROR|FATAL|CRITICAL)(?:[\]:]|\ (?!\ *=))
     | [\w./-]+:\ .*(?:command\ not\ found|No\ such\ file\ or\ directory|Permission\ denied)$
     | [\w./-]*sh:\ (?:-c:\ )?(?:line\ )?\d+:\ | \s*ELIFECYCLE\b
     | Segmentation\ fault\b
     # Test runners: pytest, unittest, Go, Cargo, Jest, Mocha, TAP, JUnit, RSpec, GoogleTest, CTest.
-    | E\ {{2,}}\S
+    | E\ {2,}\S
     | \s+FAIL(?:ED)?:\ \w+[ ] | \s?FAIL(?:ED|URE|URES)?(?:[:!\t]|\ (?!\ *=)|$)
     | \S+::\S+\ (?:FAILED|ERROR)\b
-    | _{{3,}}\ \S.*\ _{{3,}}$ | \s*---\ FAIL: | .*\ \.\.\.\ (?:FAIL|FAILED|ERROR)$
+    | _{3,}\ \S.*\ _{3,}$ | \s*---\ FAIL: | .*\ \.\.\.\ (?:FAIL|FAILED|ERROR)$
     | test\ result:\ FAILED | \s*[●✕✖✗]\ (?!Console) | \s*not\ ok\ \d | \[\ +FAILED\ +\]
     | [=\s]*(?:Tests?(?:\ Suites|\ Files)?:?\s+)?(?:\d+\ \w+,\ )*[1-9]\d*[ ]
         (?:failed|failing|failures?|errors?)\b
@@ -81,9 +88,10 @@ def repeated_outputs(messages: Sequence[Message]) -> set[int]:
 def error_lines(lines: Sequence[str]) -> Bool[np.ndarray, "N"]:
     """Errors and failure summaries, each with the stack frame nearest to it."""
     plain = [_COLOUR.sub("", line[:_INSPECTED_CHARS]).rstrip() for line in lines]
+    plain = [_PREFIX.sub("", line) for line in plain]
     protected = np.zeros(len(lines), bool)
     frame, indent = None, 0  # The latest Python frame, while the lines under it last.
-    for index, line in enumerate(plain):
+    for index, (line, following) in enumerate(itertools.pairwise([*plain, ""])):
         if match := _FRAME.match(line):
             frame, indent = index, len(match[1])
             continue
@@ -92,9 +100,15 @@ def error_lines(lines: Sequence[str]) -> Bool[np.ndarray, "N"]:
         if frame is not None and line[: max(indent, 1)].strip(" |"):
             protected[frame : index + 1] = True  # Whatever follows a traceback is its exception.
             frame = None
-        elif _ERROR.match(line):
-            has_place = index + 1 < len(plain) and _STACK_ENTRY.match(plain[index + 1])
-            protected[index : index + 1 + bool(has_place)] = True
+        elif _is_error(line, following):
+            goes_on = _STACK_ENTRY.match(following) or _MESSAGE_FOLLOWS.match(line)
+            protected[index : index + 1 + bool(goes_on)] = True
     if frame is not None:  # The traceback was cut short.
         protected[frame:] = True
     return protected
+
+
+def _is_error(line: str, following: str) -> bool:
+    if any(map(_ERROR.match, line.split("\r"))):  # It may have overwritten a progress bar.
+        return True
+    return bool(_INDENTED_ERROR.match(line) and _STACK_ENTRY.match(following))

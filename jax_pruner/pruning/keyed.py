@@ -1,18 +1,26 @@
 """The form of score files and sidecars: JSONL with a versioned header, then one entry a trajectory.
 
-Entries are in the job's order, so a reader that follows that order needs no index and no memory.
+A reader indexes the entries' places on disk, so rows may come in any order and memory stays flat.
 """
 
 import contextlib
+import functools
 import hashlib
 import json
+import re
+import sqlite3
+import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 from jax_pruner.errors import PrunerError
-from jax_pruner.trajectories.files import open_input, open_output
+from jax_pruner.trajectories.files import GZIP_FAULTS, open_input, open_output
+from jax_pruner.trajectories.paths import is_stream
 
 Entry = dict[str, Any]
+
+_KEY = re.compile(rb'"key":\s*"([0-9a-f]{32})"')
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError, *GZIP_FAULTS)
 
 
 class Kind(NamedTuple):
@@ -22,7 +30,8 @@ class Kind(NamedTuple):
 
 def document_digest(document: Any) -> str:
     """The same however the document is spaced or escaped, and whichever release reads it."""
-    return hashlib.sha256(json.dumps(document, default=repr).encode()).hexdigest()[:32]
+    canonical = json.dumps(document, sort_keys=True, default=repr)
+    return hashlib.sha256(canonical.encode()).hexdigest()[:32]
 
 
 @contextlib.contextmanager
@@ -36,10 +45,14 @@ def write_entries(path: str, kind: Kind, header: Entry) -> Iterator[Callable[[st
 
 class Entries:
     def __init__(self, path: str, kind: Kind) -> None:
-        self.path, self._lines = path, self._read()
+        if is_stream(path):
+            raise PrunerError(f"a {kind.format} file cannot be read from a pipe: name the file")
+        self.path, self._last, self._open = path, 0, contextlib.ExitStack()
+        weakref.finalize(self, self._open.close)
+        self._stream = cast(IO[bytes], self._open.enter_context(open_input(path)).buffer)
         try:
-            self.header = json.loads(next(self._lines, ""))
-        except (ValueError, RecursionError):
+            self.header = json.loads(self._stream.readline(2**20))
+        except _DAMAGE:
             self.header = None
         if not isinstance(self.header, dict) or self.header.get("format") != kind.format:
             raise PrunerError(f"{path} is not a {kind.format} file")
@@ -50,14 +63,13 @@ class Entries:
             )
 
     def find(self, key: str) -> Entry | None:
-        """The next entry with this key, going round to the file's start if need be."""
-        for _ in range(2):
-            for line in self._lines:
-                if key in line[:64]:
-                    with self.checked():
-                        return dict(json.loads(line))
-            self._lines = self._read()
-            next(self._lines, None)
+        """Among several entries with this key, the next after the one that was last found."""
+        query = "SELECT min(start) FROM places WHERE key = ? AND start > ?"
+        for after in (self._last, 0):
+            if start := self._index.execute(query, (key, after)).fetchone()[0]:
+                self._last = self._stream.seek(start)
+                with self.checked():
+                    return dict(json.loads(self._stream.readline()))
         return None
 
     @contextlib.contextmanager
@@ -67,10 +79,21 @@ class Entries:
             yield
         except PrunerError:
             raise
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        except _DAMAGE as error:
             raise PrunerError(f"{self.path} is damaged: {error!r:.200}") from error
 
-    def _read(self) -> Iterator[str]:
-        with open_input(self.path) as stream:
-            yield stream.readline(2**20).removeprefix("\ufeff")
-            yield from stream
+    @functools.cached_property
+    def _index(self) -> sqlite3.Connection:
+        index = sqlite3.connect("", check_same_thread=False)  # Unnamed, so in a temporary file.
+        self._open.callback(index.close)
+        index.execute("CREATE TABLE places (key, start, PRIMARY KEY (key, start)) WITHOUT ROWID")
+        with self.checked():
+            index.executemany("INSERT INTO places VALUES (?, ?)", self._places())
+        return index
+
+    def _places(self) -> Iterator[tuple[str, int]]:
+        start = self._stream.tell()
+        for line in self._stream:
+            if key := _KEY.search(line):
+                yield key[1].decode(), start
+            start += len(line)

@@ -10,7 +10,6 @@ import json
 import re
 import time
 from collections.abc import Collection, Iterator, Sequence
-from importlib import metadata
 from pathlib import Path
 
 from etils import epath
@@ -23,6 +22,7 @@ from jax_pruner.trajectories.files import Row
 
 Results = list[Pruned | PrunerError]
 
+_VERSION = 1  # Of what a block holds. Another version's blocks are never found.
 _DRAFT = re.compile(r"\.(.*)\.[0-9a-f]{8}\.partial")  # As `storage.staged` names them.
 
 
@@ -31,7 +31,7 @@ class Ledger:
         place = epath.Path(output if storage.is_bucket(output) else Path(output).resolve())
         self.folder = place.parent / f".{place.name[:64]}.job"
         self.running = self.folder / "running"
-        self._settings = f"{metadata.version('jax-pruner')} {settings}"
+        self._settings = f"{_VERSION} {settings}"
 
     @contextlib.contextmanager
     def opened(self, targets: Collection[str], hosts: int = 1) -> Iterator[None]:

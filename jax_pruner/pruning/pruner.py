@@ -45,6 +45,7 @@ class Pruner:
     policy: Policy = field(default_factory=Policy)
     statistics: Statistics = field(default_factory=Statistics)  # Of all that it has pruned.
     backbone: str | None = None  # Where the backbone was found, if not where the manifest says.
+    _editor: Editor | None = field(default=None, init=False, repr=False)
 
     @classmethod
     def from_pretrained(
@@ -70,29 +71,24 @@ class Pruner:
 
     def prune(self, messages: Any) -> Any:
         """A pruned copy of a list of chat messages, or of a trajectory in any other format."""
-        (pruned,) = self.prune_many([messages])
-        return pruned
+        ((_, result),) = self._prune_documents([messages])
+        if isinstance(result, PrunerError):
+            raise result
+        for problem in result.problems(self.policy):
+            warnings.warn(f"the trajectory {problem}", stacklevel=2)
+        return rewrite_document(messages, result.changes)
 
     def prune_many(self, trajectories: Iterable[Any]) -> Iterator[Any]:
-        """As `prune`, lazily and in order. A broken one raises when its turn comes."""
-        broken: list[PrunerError] = []
-
-        def parse() -> Iterator[tuple[Any, Trajectory]]:
-            try:
-                yield from ((document, read_trajectory(document)) for document in trajectories)
-            except PrunerError as error:
-                broken.append(error)
-
-        cut = blocks.in_blocks(parse(), lambda pair: blocks.chars_in(pair[1]), self.block_chars)
-        for block, results in self.prune_blocks(cut, lambda block: [pair[1] for pair in block]):
-            for (document, _), pruned in zip(block, results, strict=True):
-                if isinstance(pruned, PrunerError):
-                    raise pruned
-                for problem in pruned.problems(self.policy):
-                    warnings.warn(f"a trajectory {problem}", stacklevel=2)
-                yield rewrite_document(document, pruned.changes)
-        if broken:
-            raise broken[0]
+        """As `prune`, lazily and in order. A broken one is given back as it is, with a warning."""
+        for number, (document, result) in enumerate(self._prune_documents(trajectories), 1):
+            if isinstance(result, PrunerError):
+                self.statistics.broken_rows += 1
+                warnings.warn(f"trajectory {number} was not pruned: {result}", stacklevel=2)
+                yield document
+                continue
+            for problem in result.problems(self.policy):
+                warnings.warn(f"trajectory {number} {problem}", stacklevel=2)
+            yield rewrite_document(document, result.changes)
 
     def prune_blocks(
         self,
@@ -105,7 +101,7 @@ class Pruner:
         `score_all` also scores the outputs that only the policy's options keep whole.
         """
         editor, is_online = self.editor, self.policy.history == "pruned"
-        choose = self.policy.eligible if score_all else self.policy.candidates
+        choose = self.policy.eligible if score_all else editor.wanted
 
         def prepare(item: Item) -> list[_Work]:
             block = [
@@ -155,7 +151,9 @@ class Pruner:
 
     @property
     def editor(self) -> Editor:
-        return Editor(self.policy, self.reader.encoder, self.backbone_files)
+        if self._editor is None or self._editor.policy is not self.policy:
+            self._editor = Editor(self.policy, self.reader.encoder, self.backbone_files)
+        return self._editor
 
     def backbone_files(self) -> ModelFiles:
         named = self.manifest.reads.backbone
@@ -174,6 +172,21 @@ class Pruner:
         for weights in jax.tree.leaves(self.reader.pipeline.prefiller.head):
             digest.update(np.asarray(weights).tobytes())
         return digest.hexdigest()
+
+    def _prune_documents(
+        self, documents: Iterable[Any]
+    ) -> Iterator[tuple[Any, Pruned | PrunerError]]:
+        def parse(document: Any) -> tuple[Any, Trajectory | None, PrunerError | None]:
+            try:
+                return document, read_trajectory(document), None
+            except PrunerError as error:
+                return document, None, error
+
+        rows = map(parse, documents)
+        cut = blocks.in_blocks(rows, lambda row: blocks.chars_in(row[1]), self.block_chars)
+        for block, results in self.prune_blocks(cut, lambda block: [t for _, t, _ in block if t]):
+            pruned = iter(results)
+            yield from ((document, error or next(pruned)) for document, _, error in block)
 
     def _encode(
         self, messages: Sequence[Message], wanted: Collection[int]

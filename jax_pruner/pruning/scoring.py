@@ -1,5 +1,6 @@
 """Scores a job's rows block by block. Hosts split the blocks, and a rerun skips finished ones."""
 
+import collections
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -30,7 +31,7 @@ class _Block(NamedTuple):
 class Scoring:
     pruner: Pruner
     sources: Collection[str]
-    output: str | None  # A file or folder, beside which finished blocks are kept.
+    output: str | None  # A file, beside which finished blocks are kept.
     score_all: bool = False
     on_item: Callable[[Item], object] = lambda item: None
     blocks_reused: int = 0
@@ -38,11 +39,14 @@ class Scoring:
     def run(self, write: Callable[[Iterator[Result]], None], targets: Collection[str]) -> bool:
         """Calls `write` with all results in order, on the first host, and only there is true."""
         host, count = jax.process_index(), jax.process_count()
-        if count > 1 and (self.output is None or any(map(paths.is_stream, self.sources))):
-            raise PrunerError("several hosts need files to read and write, not pipes")
-        if self.output is None:
-            write(self._results(None))
-            return True
+        if count > 1 and any(map(paths.is_stream, self.sources)):
+            raise PrunerError("several hosts cannot all read one pipe: name the files")
+        if self.output is None:  # With no place to leave blocks, every host scores them all.
+            results = self._results(None)
+            if host == 0:
+                write(results)
+            collections.deque(results, maxlen=0)
+            return host == 0
         ledger = Ledger(self.output, f"{self.pruner.digest} {self.score_all}")
         if host > 0:
             self._score_share(ledger)
@@ -94,5 +98,4 @@ class Scoring:
 def _size(item: Item) -> int:
     if item.row is None:
         return 0
-    source = item.row.record.size // _SOURCE_PER_TEXT + 64 * len(item.row.errors)
-    return max(blocks.chars_in(item.row.trajectory), source)
+    return max(blocks.chars_in(item.row.trajectory), item.row.record.size // _SOURCE_PER_TEXT)

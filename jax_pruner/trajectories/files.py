@@ -24,6 +24,7 @@ from jax_pruner.trajectories.rewriting import Texts, rewrite_source
 # Bytes that are not UTF-8 survive the round trip, and line ends are not translated.
 _TEXT: dict[str, Any] = {"encoding": "utf-8", "errors": "surrogateescape", "newline": "\n"}
 _PATIENCE = 1000  # A file that opens with so many broken rows is something else.
+GZIP_FAULTS = (EOFError, zlib.error, gzip.BadGzipFile)
 
 Write = Callable[[Record, Texts], object]
 
@@ -148,7 +149,7 @@ def _decoded(binary: Any, path: str) -> Iterator[io.TextIOWrapper]:
     text = io.TextIOWrapper(gzip.GzipFile(fileobj=binary) if is_gzipped else binary, **_TEXT)
     try:
         yield text
-    except (EOFError, zlib.error, gzip.BadGzipFile) as fault:
+    except GZIP_FAULTS as fault:
         raise PrunerError(f"{paths.name_of(path)} is a damaged gzip file: {fault}") from fault
 
 

@@ -4,7 +4,7 @@ import enum
 import functools
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -43,6 +43,7 @@ class Sent(NamedTuple):
 class Call:
     name: str
     arguments: Mapping[str, Any]
+    id: str = field(default="", compare=False)
 
     def __str__(self) -> str:
         return "\n".join([self.name, *(f"{key}: {value}" for key, value in self.arguments.items())])
@@ -60,6 +61,7 @@ class Message:
     copies: tuple[JsonPath, ...] = ()  # Other places that must be given the same text.
     part: int = 0  # An output in several pieces, such as a head and a tail, has a message for each.
     sent: Sent | None = None
+    reasoning: str = ""  # An assistant's hidden reasoning, which its `text` starts with.
 
     @property
     def labels(self) -> Bool[np.ndarray, "N"]:

@@ -66,7 +66,7 @@ def pair_with_outputs(
     """
     is_folder = output.endswith("/") or epath.Path(output).is_dir()
     may_be_folder = is_folder or not (is_stream(output) or output.lower().endswith(_FILE_SUFFIXES))
-    names = expand(inputs, skip=[*reads, *writes, output] if may_be_folder else [*reads, *writes])
+    names = expand(inputs, skip=[*reads, output] if may_be_folder else reads)
     was_named = list(names) == list(inputs)
     if may_be_folder and PIPE not in names and (is_folder or len(names) > 1 or not was_named):
         targets = {path: str(epath.Path(output) / name) for path, name in _distinct(names).items()}

@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from jax_pruner.lines import split_lines
@@ -115,7 +116,7 @@ def as_sent(messages: Sequence[Message], texts: Mapping[int, str]) -> list[Messa
     changes: dict[JsonPath, str] = {}
     for index, message in enumerate(messages):
         if message.sent is None:
-            sent.append(Message(message.role, texts.get(index, message.text), message.calls))
+            sent.append(replace(message, text=texts.get(index, message.text)))
             continue
         role, whole, inner = message.sent
         earlier = messages[index - 1].sent if message.part else None
@@ -125,7 +126,7 @@ def as_sent(messages: Sequence[Message], texts: Mapping[int, str]) -> list[Messa
             changes = {}
         if inner is not None and index in texts:
             changes[inner] = texts[index]
-        sent.append(Message(role, rewrite_value(whole, changes)))
+        sent.append(Message(role, rewrite_value(whole, changes), call=message.call))
     return sent
 
 

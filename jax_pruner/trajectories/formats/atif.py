@@ -22,8 +22,10 @@ def read(document: Any) -> Trajectory | None:
             (as_dict(call).get("tool_call_id"), fields.read_call(call))
             for call in as_list(step.get("tool_calls"))
         ]
-        text = text_of(step.get("reasoning_content"), step.get("message"))
-        transcript.say(_ROLES.get(as_text(step.get("source")), "user"), text, calls)
+        role = _ROLES.get(as_text(step.get("source")), "user")
+        transcript.say(
+            role, text_of(step.get("message")), calls, text_of(step.get("reasoning_content"))
+        )
         results = as_list(as_dict(step.get("observation")).get("results"))
         for number, result in enumerate(map(as_dict, results)):
             place = (*path, index, "observation", "results", number, "content")

@@ -13,6 +13,7 @@ _ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
     "assistant": "assistant",
+    "model": "assistant",
     "tool": "tool",
     "function": "tool",
     "ipython": "tool",
@@ -46,7 +47,7 @@ def add_messages(transcript: Transcript, items: list[Any], path: JsonPath) -> No
 def role_of(item: Any) -> Role:
     if not isinstance(item, dict) or not is_entry(item):
         raise PrunerError("it has no 'role'")
-    return _ROLES.get(item["role"].lower(), "user")
+    return _ROLES.get(item["role"].strip().lower(), "user")
 
 
 def call_id_of(item: dict[str, Any]) -> Any:
@@ -71,9 +72,8 @@ def add_message(transcript: Transcript, item: Any, path: JsonPath) -> None:
             transcript.answer(result, block.get("tool_use_id"), labels=fields.read_labels(block))
             has_results = True
     if role != "user":
-        transcript.say(
-            role, "\n".join([*filter(None, map(as_text, thoughts)), *texts.values()]), calls
-        )
+        reasoning = "\n".join(filter(None, map(as_text, thoughts)))
+        transcript.say(role, "\n".join(texts.values()), calls, reasoning)
     elif texts or not has_results:
         transcript.hear(texts, fields.read_labels(item))
 

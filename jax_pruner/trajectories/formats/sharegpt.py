@@ -22,7 +22,7 @@ def read(document: Any) -> Trajectory | None:
     for index, turn in enumerate(map(as_dict, turns)):
         if not is_entry(turn):
             raise PrunerError(f"turn {index + 1}: it has no 'from' and 'value'")
-        speaker, value = turn["from"].lower(), turn["value"]
+        speaker, value = turn["from"].strip().lower(), turn["value"]
         texts = texts_in(value, (*path, index, "value"))
         if speaker in ("observation", "tool", "function_response"):
             transcript.answer(texts, labels=fields.read_labels(turn))

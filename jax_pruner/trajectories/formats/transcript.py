@@ -22,16 +22,20 @@ class Transcript:
         self._calls: dict[str, Call] = {}
         self._unanswered: collections.deque[Call] = collections.deque()
 
-    def say(self, role: Role, text: str, calls: Sequence[tuple[Any, Call]] = ()) -> None:
+    def say(
+        self, role: Role, text: str, calls: Sequence[tuple[Any, Call]] = (), reasoning: str = ""
+    ) -> None:
         """Adds a turn that is not a result, with its (id, call) pairs."""
-        made = tuple(call for _, call in calls)
+        made = tuple(call if key is None else replace(call, id=str(key)) for key, call in calls)
+        text = _joined(reasoning, text)
         if role == "assistant":
-            self._calls.update((str(key), call) for key, call in calls if key is not None)
+            self._calls.update((call.id, call) for call in made if call.id)
             if self._joins_turns and self._follows_assistant():
                 earlier = self.messages.pop()
-                text, made = "\n".join(filter(None, [earlier.text, text])), earlier.calls + made
+                text, made = _joined(earlier.text, text), earlier.calls + made
+                reasoning = earlier.reasoning
             self._unanswered = collections.deque(made)
-        self.messages.append(Message(role, text, made))
+        self.messages.append(Message(role, text, made, reasoning=reasoning))
 
     def hear(self, texts: Mapping[JsonPath, str], labels: Labels = None) -> None:
         """Adds a user's turn, which is a result if it answers an assistant and looks like one."""
@@ -56,7 +60,7 @@ class Transcript:
         """Adds a result. `pieces` says where the output lies in its one text, if that is known."""
         if not self._unanswered and self._follows_assistant():
             self._find_inline_calls()
-        if call_id is not None:
+        if call_id not in (None, ""):
             call = self._calls.get(str(call_id))
         else:
             call = self._unanswered.popleft() if self._unanswered else None
@@ -88,8 +92,12 @@ class Transcript:
         thought, calls = inline.split_calls(last.text)
         if calls:
             sent = Sent("assistant", last.text)
-            self.messages[-1] = replace(last, text=thought, calls=tuple(calls), sent=sent)
+            self.messages[-1] = Message("assistant", thought, tuple(calls), sent=sent)
             self._unanswered.extend(calls)
+
+
+def _joined(*texts: str) -> str:
+    return "\n".join(filter(None, texts))
 
 
 def _renumber(labels: Labels, whole: str, inner: JsonPath, text: str, pieces: int) -> Labels:
