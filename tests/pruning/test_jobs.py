@@ -1,0 +1,99 @@
+"""Jobs that are killed, and jobs that several hosts share."""
+
+import json
+import signal
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from jax_pruner.pruning import blocks, job
+from tests import helpers
+from tests.pruning import small_blocks
+
+SIDE_FILES = ["--save-scores", "out/scores", "--sidecar", "out/side", "--report", "out/r.html"]
+JOB = ["in.jsonl", "-o", "out/pruned.jsonl.gz", *SIDE_FILES, "--json"]
+
+
+def results():
+    """Everything in the output folder, hidden or not, which is then emptied."""
+    found = {path.name: path.read_bytes() for path in Path("out").iterdir()}
+    for name in found:
+        Path("out", name).unlink()
+    return found
+
+
+@pytest.fixture
+def in_one_go(prune_command, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_CHARS", small_blocks.BLOCK_CHARS)
+    helpers.write_jsonl(Path("in.jsonl"), map(helpers.labelled_trajectory, range(20)))
+    return json.loads(prune_command(*JOB).stdout), results()
+
+
+@pytest.mark.parametrize(
+    ("place", "least_reused"),
+    [
+        ("jax_pruner.pruning.scoring:save_block:1", 0),
+        ("os:fsync:4", 2),  # While a block is being saved.
+        ("jax_pruner.trajectories.files:rewrite_source:25", 5),  # Amid the output.
+        ("jax_pruner.report._Report:page:1", 7),  # The output is there, but no side file is.
+    ],
+)
+def test_a_killed_job_resumes_to_the_same_bytes(
+    in_one_go, prune_command, tiny_head, place, least_reused
+):
+    whole, expected = in_one_go
+    arguments = ["prune", *JOB, "--head", tiny_head]
+    killed = helpers.start(*arguments, module=small_blocks.__name__, KILL_AT=place)
+    helpers.finish(killed, status=-signal.SIGKILL)
+    for path in Path("out").glob("[!.]*"):
+        assert path.read_bytes() == expected[path.name]
+    assert not any(b"needle" in path.read_bytes() for path in Path("out").glob(".*.job/*"))
+    resumed = json.loads(prune_command(*JOB).stdout)
+    assert results() == expected
+    assert resumed["blocks_reused"] >= least_reused
+    assert (resumed["tokens_prefilled"] < whole["tokens_prefilled"]) == (least_reused > 0)
+    assert resumed["tokens_after"] == whole["tokens_after"]
+
+
+@pytest.mark.parametrize("change", ["settings", "input"])
+def test_finished_work_is_not_reused_where_it_no_longer_applies(in_one_go, prune_command, change):
+    with mock.patch.object(job.Statistics, "__iadd__", fail_after(25)):
+        prune_command(*JOB, status=2)
+    options = ["--threshold", 0.95] if change == "settings" else []
+    if change == "input":
+        Path("in.jsonl").write_text(Path("in.jsonl").read_text().replace("alpha", "value", 30))
+    reused = json.loads(prune_command(*JOB, *options).stdout)["blocks_reused"]
+    assert (reused > 0) == (change == "input")
+    resumed = results()
+    prune_command(*JOB, *options)
+    assert resumed == results() != in_one_go[1]
+
+
+def fail_after(calls):
+    add, left = job.Statistics.__iadd__, iter(range(calls))
+
+    def failing(self, other):
+        if next(left, None) is None:
+            raise OSError("No space left on device")
+        return add(self, other)
+
+    return failing
+
+
+def on_two_hosts(*arguments):
+    hosts = helpers.start_hosts("prune", *arguments, devices=1, module=small_blocks.__name__)
+    return [stdout for stdout, _ in helpers.finish(*hosts)]
+
+
+def test_two_hosts_split_the_work_and_write_the_same_bytes(in_one_go, tiny_head):
+    whole, expected = in_one_go
+    first, second = on_two_hosts(*JOB, "--head", tiny_head)
+    assert results() == expected
+    assert second == ""
+    assert 0.3 < json.loads(first)["tokens_prefilled"] / whole["tokens_prefilled"] < 0.7
+
+
+def test_two_hosts_can_write_to_stdout(in_one_go, prune_command, tiny_head):
+    printed = on_two_hosts("in.jsonl", "-o", "-", "--head", tiny_head)
+    assert printed == [prune_command("in.jsonl").stdout, ""]
