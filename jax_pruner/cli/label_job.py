@@ -149,7 +149,7 @@ def _with_model(
         destination.record(key, label)
         corpus.labels[key] = label
 
-    labeller = llm.Labeller(endpoint, instructions, price, estimate, save)
+    labeller = llm.Labeller(endpoint, instructions, price, estimate, save, _say)
     with progress_bar("label", len(wanted), "output") as bar:
         labeller.run(llm.questions(corpus, wanted), asking.concurrency, bar.update)
     _say(f"Used {labeller.spent.describe(price)}")

@@ -45,6 +45,7 @@ class Labeller:
     price: Price | None
     accepted: Tokens  # The estimate that the user saw.
     save: Callable[[Key, Label], object]  # Called from worker threads.
+    say: Callable[[str], object]
     spent: Tokens = field(default_factory=Tokens)
     failures: collections.Counter[str] = field(default_factory=collections.Counter)  # By cause.
     stopped: str | None = None  # Why, if it gave up early.
@@ -72,6 +73,7 @@ class Labeller:
                 wait_until_under(1)
             except BaseException:
                 self.stopped = "interrupted"
+                self.say("Stopping once the replies on their way are saved. Run again to resume.")
                 raise
 
     def _label(self, question: Question) -> None:
