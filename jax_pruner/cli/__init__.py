@@ -33,7 +33,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="jax-pruner")
-    except PrunerError as error:
+    except (PrunerError, ImportError) as error:  # Such as fsspec's for a bucket's library.
         _fail(str(error))
     except OSError as error:
         named = error.filename is not None and error.strerror

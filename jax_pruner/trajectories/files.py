@@ -137,8 +137,9 @@ def _read_rows(path: str, read: Callable[[Any], Trajectory]) -> Iterator[Row]:
 @contextlib.contextmanager
 def _open_binary_input(path: str) -> Iterator[Any]:
     with contextlib.ExitStack() as stack:
-        raw: Any = sys.stdin.buffer
-        if path != PIPE:
+        # Python aborts on exit if a thread is waiting inside stdin's own buffer.
+        raw: Any = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer) if path == PIPE else None
+        if raw is None:
             raw = stack.enter_context(epath.Path(path).open("rb"))
         yield raw if hasattr(raw, "peek") else io.BufferedReader(raw)
 

@@ -1,7 +1,10 @@
 """Jobs that are killed, and jobs that several hosts share."""
 
 import json
+import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -81,6 +84,17 @@ def fail_after(calls):
     return failing
 
 
+def test_a_job_that_waits_on_a_pipe_stops_cleanly(prune_command, tiny_head):
+    command = [sys.executable, "-m", "jax_pruner", "prune", "--head", tiny_head, "-o", "out.jsonl"]
+    environment = os.environ | {"PYTHONPATH": str(helpers.ROOT)}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as process:
+        process.stdin.write(b"[" + b'{"messages": []},' * 10_000)  # More than a pipe holds.
+        process.stdin.flush()
+        process.terminate()
+        assert process.wait(timeout=300) == 128 + signal.SIGTERM
+    assert not Path("out.jsonl").exists()
+
+
 def on_two_hosts(*arguments):
     hosts = helpers.start_hosts("prune", *arguments, devices=1, module=small_blocks.__name__)
     return [stdout for stdout, _ in helpers.finish(*hosts)]
@@ -92,6 +106,14 @@ def test_two_hosts_split_the_work_and_write_the_same_bytes(in_one_go, tiny_head)
     assert results() == expected
     assert second == ""
     assert 0.3 < json.loads(first)["tokens_prefilled"] / whole["tokens_prefilled"] < 0.7
+
+
+def test_two_hosts_that_share_a_backbone_run_in_step(in_one_go, tiny_head, monkeypatch):
+    monkeypatch.setenv("IN_STEP", "1")
+    whole, expected = in_one_go
+    first, second = on_two_hosts(*JOB, "--head", tiny_head)
+    assert results()["pruned.jsonl.gz"] == expected["pruned.jsonl.gz"]
+    assert (json.loads(first)["tokens_prefilled"], second) == (whole["tokens_prefilled"], "")
 
 
 def test_two_hosts_can_write_to_stdout(in_one_go, prune_command, tiny_head):

@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from jax_pruner.errors import PrunerError
@@ -26,7 +25,7 @@ class Transcript:
         self, role: Role, text: str, calls: Sequence[tuple[Any, Call]] = (), reasoning: str = ""
     ) -> None:
         """Adds a turn that is not a result, with its (id, call) pairs."""
-        made = tuple(call if key is None else replace(call, id=str(key)) for key, call in calls)
+        made = tuple(c if key is None else Call(c.name, c.arguments, str(key)) for key, c in calls)
         text = _joined(reasoning, text)
         if role == "assistant":
             self._calls.update((call.id, call) for call in made if call.id)
