@@ -1,6 +1,7 @@
 """The jitted prefill, and the one place where batches go to devices and results come back."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
@@ -37,7 +38,7 @@ def prefill(
     states = backbone.read(batch.token_ids, batch.segment_ids, layers)
     by_token = jnp.moveaxis(states, 0, 2).astype(jnp.float16)
     if head is None:
-        return Prefilled(_on_every_host(by_token, backbone))
+        return Prefilled(by_token)
     logits = head(states[-1], jnp.asarray(batch.line_counts))
     voted = vote(logits, jnp.asarray(batch.line_ids))
     masks = (voted >= 0) & (batch.line_ids >= 0)
@@ -49,6 +50,14 @@ def _on_every_host(x: Array, backbone: Backbone) -> Array:
     if backbone.mesh is None or not backbone.spans_hosts:
         return x
     return jax.lax.with_sharding_constraint(x, NamedSharding(backbone.mesh, partition()))
+
+
+def _to_host(x: Array) -> np.ndarray:
+    """From other hosts about a row at a time: a pod's batch of states would not fit on a chip."""
+    if x.is_fully_addressable or x.is_fully_replicated:
+        return np.asarray(x)
+    pieces = jnp.split(x, math.gcd(*x.shape[:2]), axis=1)
+    return np.concatenate([process_allgather(piece, tiled=True) for piece in pieces], axis=1)
 
 
 class Prefiller:
@@ -69,15 +78,7 @@ class Prefiller:
 
     def fetch(self, result: Prefilled, fields: Sequence[str]) -> list[np.ndarray]:
         """Waits for these fields of a result; the others never leave the devices."""
-        arrays = [getattr(result, field) for field in fields]
-        return jax.device_get(
-            [
-                x
-                if x.is_fully_addressable or x.is_fully_replicated
-                else process_allgather(x, tiled=True)
-                for x in arrays
-            ]
-        )
+        return [_to_host(getattr(result, field)) for field in fields]
 
     def _place(self, tree: Tree, *axes: str) -> Tree:
         """Every host has all of `tree`, and gives its own devices their parts."""
