@@ -190,7 +190,8 @@ class Backbone(nnx.Module):
         angles = {rotary: rotary.angles(positions) for rotary in rotaries}
         kept = jnp.max(real * jnp.arange(1, ids.shape[1] + 1), axis=1)
         chunk = Chunk(positions, real, jnp.asarray(past.lengths), kept, angles, self.platform)
-        x = sharding.gather_width(self.embed_tokens[ids], "embedding").astype(jnp.float32)
+        x = self.embed_tokens[...].at[ids].get(mode="fill")  # An unknown id gives NaN, not a guess.
+        x = sharding.gather_width(x, "embedding").astype(jnp.float32)
         states, caches = self.layers(x, chunk, past.caches, layers)
         return Past(chunk.cached + kept, caches), states
 

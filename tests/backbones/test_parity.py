@@ -56,7 +56,7 @@ def test_every_layer_matches_whole_or_packed(tiny, family):
     assert np.isfinite(states).all()
 
 
-@pytest.mark.parametrize("family", STATEFUL)
+@pytest.mark.parametrize("family", [*STATEFUL, "qwen3_moe"])
 def test_a_row_run_in_chunks_matches(tiny, family):
     """Chunks are 1,536 tokens here: one row crosses the edge, and the other pads up to it."""
     folder, model = tiny(family)
@@ -81,6 +81,12 @@ def test_later_turns_continue_earlier_ones(tiny, family):
         done, past = done + lengths, later
     with pytest.raises(PrunerError, match="context is 8,192"):
         backbone.extend(random_tokens(2, 8000), past)
+
+
+def test_an_id_outside_the_vocabulary_is_not_taken_for_another(tiny):
+    ids = random_tokens(1, 200)
+    ids[0, -1] = 256
+    assert np.isnan(load_backbone(tiny("qwen2")[0], layer=1)(ids)[0, -1]).all()
 
 
 def test_stops_at_any_layer_without_reading_those_above(tmp_path):
@@ -156,9 +162,9 @@ def test_smollm2_in_float32(smol):
 def test_smollm2_at_int8_is_close_and_the_same_wherever_a_segment_lies(smol):
     ids, expected = smol
     backbone = load_backbone(SMOL, "int8", revision=SMOL_REVISION)
-    alone = backbone(ids)
+    other = ids[:, ::-1][:, :128]
+    alone = backbone(np.c_[ids, other], np.repeat([1, 0], [384, 128])[None])[:, :384]
     assert np.median(cosines(alone, expected)) >= 0.995
 
-    row = np.concatenate([ids[:, ::-1][:, :128], ids], axis=1)
-    packed = backbone(row, np.repeat([1, 0, 2], [100, 28, 384])[None])
+    packed = backbone(np.c_[other, ids], np.repeat([1, 0, 2], [100, 28, 384])[None])
     np.testing.assert_array_equal(packed[:, 128:], alone)
