@@ -8,6 +8,9 @@ import torch
 import transformers
 
 from jax_pruner import PrunerError, load_backbone
+from jax_pruner.backbones import fp8, read_config
+from jax_pruner.backbones.checkpoint import Checkpoint
+from jax_pruner.hub import ModelFiles
 from tests.backbones.real import FP8
 from tests.backbones.tiny import (
     cosines,
@@ -85,6 +88,16 @@ def test_shared_and_ordinary_scales_give_exactly_the_real_weights(mimo):
         for name in ("q_proj", "k_proj", "v_proj", "o_proj"):
             found, wanted = (getattr(x.self_attn, name).weight[...] for x in (kind, expected))
             np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("name", [GLOBAL + "k_proj.weight", GLOBAL + "v_proj.weight", EXPERT])
+def test_a_device_may_read_a_part_that_cuts_through_blocks(mimo, name):
+    packed, plain = (Checkpoint(ModelFiles.open(folder)) for folder in mimo)
+    mixer = read_config(ModelFiles.open(mimo[0]).json("config.json")).layers[0].mixer
+    name, part = name.removeprefix("model."), (slice(192, 384), slice(100, 200))
+    whole = plain.read(name)
+    found = fp8.read_floats(packed, name, whole.shape, part, mixer)
+    np.testing.assert_array_equal(found, whole[part])
 
 
 def test_experts_stay_8_bit_and_states_match(mimo):
