@@ -82,4 +82,5 @@ class Encoder:
         call_start = max(task_end, np.argmax(lines >= 0) - self.window.call_tokens)
         token_ids, lines = (np.delete(x, slice(task_end, call_start)) for x in (token_ids, lines))
         prompt = Prompt(token_ids, np.where(lines >= 0, index, -1), lines)
-        return cut(prompt, lambda _: token_ids[: np.argmax(lines >= 0)], self.window, {index})
+        prefix = token_ids[: np.argmax(lines >= 0)]
+        return cut(prompt, lambda _: prefix, self.window, {index})

@@ -10,6 +10,7 @@ import json
 import string
 from collections.abc import Callable, Iterator
 from importlib import resources
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,7 @@ class _Report:
             ]
             self._trajectories.append(
                 {
-                    "name": trajectory.task_id or row.place,
+                    "name": trajectory.task_id or PurePath(row.place).name,
                     "place": row.place,
                     "notes": list(pruned.problems(self._editor.policy)),
                     "messageTokens": scored.tokens,

@@ -52,6 +52,10 @@ LOGS = {
         !a.c:8:1: error: expected ';'
         !make: *** [all] Error 1
         !bash: cmake: command not found""",
+    "ruby": """
+        !cart.rb:3:in 'total': divided by 0 (ZeroDivisionError)
+        !5 examples, 1 failure
+         5 examples, 0 failures""",
     "prefixes": """
         !2025-03-01T10:00:00.123Z ImportError: No module named 'yaml'
          2025-03-01 10:00:00,123 - app - INFO - started

@@ -88,7 +88,7 @@ def test_a_job_that_waits_on_a_pipe_stops_cleanly(prune_command, tiny_head):
     command = [sys.executable, "-m", "jax_pruner", "prune", "--head", tiny_head, "-o", "out.jsonl"]
     environment = os.environ | {"PYTHONPATH": str(helpers.ROOT)}
     with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as process:
-        process.stdin.write(b"[" + b'{"messages": []},' * 10_000)  # More than a pipe holds.
+        process.stdin.write(b'{"messages": "' + b"x" * 2**18)  # More than a pipe holds.
         process.stdin.flush()
         process.terminate()
         assert process.wait(timeout=300) == 128 + signal.SIGTERM
