@@ -86,6 +86,11 @@ def test_parallel_calls_are_paired_by_id():
     assert paired == {"c": "cat c", "a": "cat a"}
 
 
+def test_a_result_that_was_logged_before_its_call_is_paired_too():
+    (output,) = read_trajectory(helpers.turn("a", "ls")[::-1]).outputs.values()
+    assert output.call.arguments == {"command": "ls"}
+
+
 def test_a_long_result_has_a_head_and_a_tail_but_is_sent_as_one():
     wrap = (
         "<returncode>0</returncode>\n<warning>\nToo long.\n</warning><output_head>\n{}\n"

@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from jax_pruner.errors import PrunerError
@@ -19,6 +20,7 @@ class Transcript:
         self.messages: list[Message] = []
         self._joins_turns = joins_turns
         self._calls: dict[str, Call] = {}
+        self._early: dict[int, str] = {}  # Results that a log wrote before their call, with its id.
         self._unanswered: collections.deque[Call] = collections.deque()
 
     def say(
@@ -76,8 +78,13 @@ class Transcript:
                 self.messages.append(
                     Message("tool", text, (), call, (*path, *inner), kept, (), part, sent)
                 )
+        if call_id is not None and str(call_id) not in self._calls:
+            self._early |= dict.fromkeys(range(first, len(self.messages)), str(call_id))
 
     def finish(self, document: Any = None, task_id: Any = None, tools: Any = None) -> Trajectory:
+        for index, call_id in self._early.items():
+            if call := self._calls.get(call_id):
+                self.messages[index] = replace(self.messages[index], call=call)
         fields = as_dict(document)
         ids = (task_id, fields.get("instance_id"), fields.get("id"))
         task_id = next((str(key) for key in ids if key is not None), None)
