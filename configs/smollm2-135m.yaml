@@ -1,7 +1,7 @@
-# The default head. These are also the settings that apply when no config is given.
+# The default head. Apart from select_by, these settings also apply when no config is given.
 backbone: HuggingFaceTB/SmolLM2-135M-Instruct
 revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
-layers: [20]
+layers: [17]
 precision: int8
 window:
   rule: pinned
@@ -10,18 +10,16 @@ window:
   call_tokens: 128
   overlap_tokens: 128
 head:
-  kind: token
-  length_embedding: true
-  standardise: true
+  kind: line
 training:
-  loss: balanced_focal
-  epochs: 4
-  outputs_per_step: 32
-  learning_rate: 5.0e-4
-  final_learning_rate: 2.5e-5
+  loss: pooled_bce
+  epochs: 6
+  outputs_per_step: 16
+  learning_rate: 2.0e-3
+  final_learning_rate: 1.0e-4
   warmup: 0.05
-  weight_decay: 0.0
+  weight_decay: 0.1
   clip_norm: 1.0
-  dropout: 0.4
-  select_by: auc
+  dropout: 0.1
+  select_by: last  # So that validation only calibrates and reports.
   target_recall: 0.85

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import tempfile
@@ -44,12 +45,20 @@ def tiny_features(tmp_path_factory, tiny_backbone, tiny_corpus):
 @pytest.fixture(scope="session")
 def tiny_head(tmp_path_factory, tiny_features):
     """Really trained, on layer 2: it keeps lines of `helpers.SIGNAL` and drops `helpers.NOISE`."""
-    folder = tmp_path_factory.mktemp("head")
+    settings = {"loss": "balanced_focal", "learning_rate": 0.02, "dropout": 0.4, "weight_decay": 0}
+    return train(tiny_features, tmp_path_factory.mktemp("head"), "token", **settings)
+
+
+@pytest.fixture(scope="session")
+def tiny_line_head(tmp_path_factory, tiny_features):
+    """As `tiny_head`, of the other kind."""
+    return train(tiny_features, tmp_path_factory.mktemp("line-head"), "line")
+
+
+def train(features, folder, kind, **settings):
     config = folder / "config.yaml"
-    config.write_text(
-        "training: {epochs: 2, outputs_per_step: 2, learning_rate: 0.02, target_recall: null, "
-        "select_by: f1}"
-    )
-    result = helpers.run("train", tiny_features, "-o", folder, "--layer", 2, "--config", config)
+    training = {"epochs": 2, "outputs_per_step": 2, "target_recall": None, "select_by": "f1"}
+    config.write_text(json.dumps({"head": {"kind": kind}, "training": training | settings}))
+    result = helpers.run("train", features, "-o", folder, "--layer", 2, "--config", config)
     assert result.returncode == 0, result.stderr
     return folder

@@ -93,7 +93,7 @@ def read(path: Path, config: Any) -> common.Contents:
     for key, value in _FIXED.items():
         if config.get(key, value) != value and (sized or key != "n_size_buckets"):
             raise PrunerError(f"{place}: {key} is {config[key]!r}, and only {value!r} is supported")
-    architecture = Architecture(length_embedding=bool(sized), standardise=False)
+    architecture = Architecture(kind="token", length_embedding=bool(sized), standardise=False)
     tensors, unknown = layout.select(_read_state(path), _stored_name, architecture, str(path))
     if config.get("hidden_dim", width := layout.width_of(tensors)) != width:
         raise PrunerError(

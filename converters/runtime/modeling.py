@@ -121,7 +121,7 @@ class PrunerModel(PreTrainedModel):
         results = ([self._logits(segment, encoded.line_counts)] for segment in encoded.segments)
         return {
             index: probabilities(logits_by_line(count, lines, logits, vote(logits, lines)))
-            for index, (count, lines, (logits,)) in by_output(encoded, results).items()
+            for index, (count, lines, (logits,), _) in by_output(encoded, results).items()
         }
 
     @torch.no_grad()

@@ -15,7 +15,8 @@ def run(
     config: options.Config = None,
     backbone: Annotated[str | None, typer.Option(help="A Hugging Face name or a folder.")] = None,
     layer: Annotated[
-        list[int] | None, typer.Option(help="From 1; repeat for several. Default: two thirds up.")
+        list[int] | None,
+        typer.Option(help="From 1; repeat for several. Default: 57% of the way up."),
     ] = None,
     precision: options.Precision = None,
 ) -> None:

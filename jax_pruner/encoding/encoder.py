@@ -1,12 +1,13 @@
 """Turns a trajectory into the segments that a backbone prefills."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
+from jax_pruner.encoding.hints import line_hints
 from jax_pruner.encoding.task import tasks_before
 from jax_pruner.encoding.template import ChatTemplate, Prompt
 from jax_pruner.encoding.tokenizer import Tokenizer
@@ -22,6 +23,15 @@ _CHARS_PER_TOKEN = 8  # Generous; bounds how much text is tokenised only to be c
 class Encoded:
     segments: list[Prompt]  # In order; each is prefilled apart from the others.
     line_counts: dict[int, int]  # Of each output that they mark, by message index.
+    hints: dict[int, Float[np.ndarray, "N C"]] = field(default_factory=dict)
+
+    def at_line_ends(self) -> Self:
+        """The same, with only each line's last token marked."""
+        segments = []
+        for token_ids, outputs, lines in self.segments:
+            is_last = (np.diff(lines, append=-1) | np.diff(outputs, append=-1)) != 0
+            segments.append(Prompt(token_ids, outputs, np.where(is_last, lines, -1)))
+        return replace(self, segments=segments)
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class Encoder:
     tokenizer: Tokenizer
     template: ChatTemplate
     window: Window
+    with_hints: bool = False  # A line head needs them.
 
     @classmethod
     def load(cls, files: ModelFiles, window: Window, template: str | None = None) -> Self:
@@ -52,7 +63,8 @@ class Encoder:
         messages = messages[: max(counts) + 1]
         tasks = list(tasks_before(messages, self.tokenizer, self.window.task_tokens))
         rule = self._pinned if self.window.rule == "pinned" else self._history
-        return Encoded(list(rule(messages, tasks, counts)), counts)
+        hints = line_hints(messages, counts) if self.with_hints else {}
+        return Encoded(list(rule(messages, tasks, counts)), counts, hints)
 
     def _history(
         self, messages: Sequence[Message], tasks: Sequence[str], wanted: Collection[int]

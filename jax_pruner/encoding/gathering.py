@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from jax_pruner.encoding.encoder import Encoded
 
@@ -16,6 +16,7 @@ class OutputTokens(NamedTuple):
     line_count: int
     lines: Int[np.ndarray, "T"]
     values: list[np.ndarray]  # Whatever was computed for them, each [T, ...].
+    hints: Float[np.ndarray, "N C"]  # With no columns, if the encoder made none.
 
 
 def by_output(encoded: Encoded, results: Iterator[list[np.ndarray]]) -> dict[int, OutputTokens]:
@@ -29,5 +30,7 @@ def by_output(encoded: Encoded, results: Iterator[list[np.ndarray]]) -> dict[int
     gathered = {}
     for output, parts in pieces.items():
         lines, *values = map(np.concatenate, zip(*parts, strict=True))
-        gathered[output] = OutputTokens(encoded.line_counts[output], lines, values)
+        count = encoded.line_counts[output]
+        hints = encoded.hints.get(output, np.empty((count, 0), np.float32))
+        gathered[output] = OutputTokens(count, lines, values, hints)
     return gathered

@@ -10,27 +10,43 @@ _DOCUMENT_NAME = re.compile(r"(?<![\w-])[\w-]{1,80}\.(?:md|txt|rst)\b", re.IGNOR
 _EARLY_OUTPUTS = 8
 
 
-def tasks_before(messages: Sequence[Message], tokenizer: Tokenizer, tokens: int) -> Iterator[str]:
-    """For each message, the task in about `tokens` tokens, drawn from earlier messages only.
+def parts(messages: Sequence[Message]) -> Iterator[str]:
+    """For each message, its part in setting the task: "request", "brief", "later" or "".
 
     The request is the last user turn before the agent starts. If it names a document that the
-    agent then reads, that document is the brief and gets most of the room. The latest user turn
-    since is added in short, as it may be a new request or only a scaffold's notice.
+    agent then reads, that document is the brief. Later user turns may be new requests, or only a
+    scaffold's notices.
     """
-    request = task = latest = ""
     documents: set[str] = set()
-    started, outputs = False, 0
+    started, asked, outputs = False, False, 0
     for message in messages:
-        yield f"{task}\n\n{latest}" if latest else task
+        part = ""
         if message.role == "assistant":
             started = True
-        elif message.role == "user" and started and request:
-            latest = tokenizer.clip(message.text, tokens // 4)
+        elif message.role == "user" and started and asked:
+            part = "later"
         elif message.role == "user":
-            request, task = message.text, tokenizer.clip(message.text, tokens)
-            documents = set(_DOCUMENT_NAME.findall(request))
+            part, asked = "request", bool(message.text)
+            documents = set(_DOCUMENT_NAME.findall(message.text))
         elif message.role == "tool" and outputs < _EARLY_OUTPUTS:
             outputs += 1
             if message.text and documents & set(_DOCUMENT_NAME.findall(str(message.call))):
-                brief = tokenizer.clip(message.text, tokens - tokens // 8)
-                task, documents = f"{tokenizer.clip(request, tokens // 8)}\n\n{brief}", set()
+                part, documents = "brief", set()
+        yield part
+
+
+def tasks_before(messages: Sequence[Message], tokenizer: Tokenizer, tokens: int) -> Iterator[str]:
+    """For each message, the task in about `tokens` tokens, drawn from earlier messages only.
+
+    A brief gets most of the room, and the latest of the later user turns is added in short.
+    """
+    request = task = latest = ""
+    for message, part in zip(messages, parts(messages), strict=True):
+        yield f"{task}\n\n{latest}" if latest else task
+        if part == "request":
+            request, task = message.text, tokenizer.clip(message.text, tokens)
+        elif part == "brief":
+            brief = tokenizer.clip(message.text, tokens - tokens // 8)
+            task = f"{tokenizer.clip(request, tokens // 8)}\n\n{brief}"
+        elif part == "later":
+            latest = tokenizer.clip(message.text, tokens // 4)

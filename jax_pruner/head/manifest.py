@@ -14,9 +14,17 @@ DEFAULT_HEAD = epath.Path(__file__).parent / "default"
 
 
 class Architecture(Settings):
-    kind: Literal["token"] = "token"
+    """`token` is the paper's head. `line` looks across an output's lines, and has no options."""
+
+    kind: Literal["token", "line"] = "line"
     length_embedding: bool = True
     standardise: bool = True
+
+    @pydantic.model_validator(mode="after")
+    def _check_options(self) -> Self:
+        if self.kind == "line" and not (self.length_embedding and self.standardise):
+            raise ValueError("length_embedding and standardise can be off only with kind: token")
+        return self
 
 
 class Manifest(Stored):
@@ -31,7 +39,7 @@ class Manifest(Stored):
     @pydantic.model_validator(mode="after")
     def _check_layer_count(self) -> Self:
         if len(self.reads.layers) != 1:
-            raise ValueError(f"a token head reads one layer, not {list(self.reads.layers)}")
+            raise ValueError(f"a head reads one layer, not {list(self.reads.layers)}")
         return self
 
     @classmethod

@@ -10,27 +10,31 @@ from flax import nnx
 
 from jax_pruner import storage
 from jax_pruner.errors import PrunerError
+from jax_pruner.head.line_head import LineHead
 from jax_pruner.head.manifest import MANIFEST, WEIGHTS, Architecture, Manifest
-from jax_pruner.head.spec import StateSpec
 from jax_pruner.head.token_head import TokenHead
 
+Head = TokenHead | LineHead
 
-def new_head(architecture: Architecture, reads: StateSpec, seed: int = 0) -> TokenHead:
+
+def new_head(architecture: Architecture, width: int, seed: int = 0) -> Head:
+    if architecture.kind == "line":
+        return LineHead(width, nnx.Rngs(seed))
     return TokenHead(
-        reads.backbone.width,
+        width,
         length_embedding=architecture.length_embedding,
         standardise=architecture.standardise,
         rngs=nnx.Rngs(seed),
     )
 
 
-def save_head(folder: epath.PathLike, head: TokenHead, manifest: Manifest) -> None:
+def save_head(folder: epath.PathLike, head: Head, manifest: Manifest) -> None:
     with storage.staged(epath.Path(folder) / WEIGHTS) as draft:
         draft.write_bytes(safetensors.numpy.save(tensors_of(head)))
     manifest.write(epath.Path(folder) / MANIFEST)
 
 
-def load_head(folder: epath.PathLike) -> tuple[TokenHead, Manifest]:
+def load_head(folder: epath.PathLike) -> tuple[Head, Manifest]:
     manifest, path = Manifest.of_folder(folder), epath.Path(folder) / WEIGHTS
     try:
         tensors = safetensors.numpy.load(path.read_bytes())
@@ -41,7 +45,7 @@ def load_head(folder: epath.PathLike) -> tuple[TokenHead, Manifest]:
     return head_from_tensors(tensors, manifest, path), manifest
 
 
-def open_head(source: epath.PathLike, backbone: str | None = None) -> tuple[TokenHead, Manifest]:
+def open_head(source: epath.PathLike, backbone: str | None = None) -> tuple[Head, Manifest]:
     """As `load_head`, but also from the Hub and from other formats, such as the paper's."""
     if (epath.Path(source) / MANIFEST).exists():
         return load_head(source)
@@ -50,16 +54,16 @@ def open_head(source: epath.PathLike, backbone: str | None = None) -> tuple[Toke
     return read_head(source, backbone)
 
 
-def tensors_of(head: TokenHead) -> dict[str, np.ndarray]:
+def tensors_of(head: Head) -> dict[str, np.ndarray]:
     flat = nnx.to_flat_state(nnx.state(head))
     return {".".join(map(str, path)): np.asarray(variable[...]) for path, variable in flat}
 
 
 def head_from_tensors(
     tensors: Mapping[str, np.ndarray], manifest: Manifest, source: object
-) -> TokenHead:
+) -> Head:
     """Refuses a missing, extra or misshapen tensor by name."""
-    head = nnx.eval_shape(lambda: new_head(manifest.architecture, manifest.reads))
+    head = nnx.eval_shape(lambda: new_head(manifest.architecture, manifest.reads.backbone.width))
     flat = nnx.to_flat_state(nnx.state(head))
     variables = {".".join(map(str, path)): variable for path, variable in flat}
     if missing := sorted(variables.keys() - tensors.keys()):

@@ -1,4 +1,4 @@
-"""One score per line, from what the device gives per token. No JAX."""
+"""From what the device gives per token, to one value per line. No JAX."""
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -16,9 +16,23 @@ def logits_by_line(
     """
     if not np.isfinite(token_logits).all():
         return np.full(line_count, np.nan, np.float32)
-    lines = np.arange(line_count)
-    last = np.searchsorted(token_lines, lines, side="right") - 1
-    return np.where(token_lines[last] == lines, voted_logits[last], token_logits[last])
+    last = line_ends(line_count, token_lines)
+    owns_it = token_lines[last] == np.arange(line_count)
+    return np.where(owns_it, voted_logits[last], token_logits[last])
+
+
+def line_ends(line_count: int, token_lines: Int[np.ndarray, "T"]) -> Int[np.ndarray, "N"]:
+    """Each line's last token or, if it owns none, the token that covers it."""
+    return np.searchsorted(token_lines, np.arange(line_count), side="right") - 1
+
+
+def pool_lines(
+    line_count: int, token_lines: Int[np.ndarray, "T"], states: Float[np.ndarray, "T D"]
+) -> Float[np.ndarray, "N 2 D"]:
+    """Each line's mean state and last state. One that owns no token repeats the line before."""
+    owners, starts, sizes = np.unique(token_lines, return_index=True, return_counts=True)
+    means = np.add.reduceat(states.astype(np.float32), starts) / sizes[:, None].astype(np.float32)
+    return np.stack([means, states[starts + sizes - 1]], axis=1)[line_ends(line_count, owners)]
 
 
 def probabilities(logits: Float[np.ndarray, "N"]) -> Float[np.ndarray, "N"]:

@@ -39,8 +39,10 @@ class Pipeline:
         self, block: list[Encoded], fields: Sequence[str]
     ) -> Iterator[dict[int, OutputTokens]]:
         """Packs these trajectories together. The same block always makes the same batches."""
-        results = iter(self._prefill(block, fields))
-        return (by_output(encoded, results) for encoded in block)
+        by_line = "line_features" in fields  # Then one token of each line is all that is kept.
+        wanted = [encoded.at_line_ends() for encoded in block] if by_line else block
+        results = iter(self._prefill(block, wanted, fields))
+        return (by_output(encoded, results) for encoded in wanted)
 
     @property
     def _row_tokens(self) -> int:
@@ -60,8 +62,11 @@ class Pipeline:
         if block:
             yield block
 
-    def _prefill(self, block: list[Encoded], fields: Sequence[str]) -> list[list[np.ndarray]]:
-        """For each segment in order, the fields at its marked tokens."""
+    def _prefill(
+        self, block: list[Encoded], wanted: list[Encoded], fields: Sequence[str]
+    ) -> list[list[np.ndarray]]:
+        """For each segment in order, the fields at the tokens that it marks in `wanted`."""
+        marks = [segment.lines for encoded in wanted for segment in encoded.segments]
         segments = [(s, encoded.line_counts) for encoded in block for s in encoded.segments]
         results: list[list[np.ndarray]] = [[] for _ in segments]
         running: collections.deque[Any] = collections.deque()
@@ -70,7 +75,7 @@ class Pipeline:
             result, places, size = running.popleft()
             arrays = self.prefiller.fetch(result, fields)
             for item, row, start in places:
-                lines = segments[item][0].lines
+                lines = marks[item]
                 results[item] = [array[row, start + np.flatnonzero(lines >= 0)] for array in arrays]
                 self.tokens_prefilled += len(lines)
                 size -= len(lines)

@@ -15,7 +15,8 @@ from jaxtyping import Array, Bool, Float
 from jax_pruner.backbones import Backbone
 from jax_pruner.backbones.sharding import partition
 from jax_pruner.encoding.packing import Batch
-from jax_pruner.head.token_head import TokenHead
+from jax_pruner.head.line_head import LineHead
+from jax_pruner.head.saving import Head
 from jax_pruner.head.voting import vote
 from jax_pruner.hosts import Share
 
@@ -23,22 +24,26 @@ Tree = TypeVar("Tree")
 
 
 class Prefilled(NamedTuple):
-    """Per token. Without a head there are only states."""
+    """Per token. A token head adds logits and masks, and a line head its features."""
 
     states: Float[Array, "B T L D"]  # In float16, as feature stores hold them.
     token_logits: Float[Array, "B T"] | None = None
     voted_logits: Float[Array, "B T"] | None = None  # The vote of the token's line.
     line_masks: Bool[Array, "B T"] | None = None  # Whether that vote reaches a probability of 0.5.
+    line_features: Float[Array, "B T M H"] | None = None  # Valid at each line's last token.
 
 
 @functools.partial(jax.jit, static_argnames="layers")
 def prefill(
-    backbone: Backbone, head: TokenHead | None, batch: Batch, layers: tuple[int, ...]
+    backbone: Backbone, head: Head | None, batch: Batch, layers: tuple[int, ...]
 ) -> Prefilled:
     states = backbone.read(batch.token_ids, batch.segment_ids, layers)
     by_token = jnp.moveaxis(states, 0, 2).astype(jnp.float16)
     if head is None:
         return Prefilled(by_token)
+    if isinstance(head, LineHead):
+        features = jax.vmap(head.features)(states[-1], jnp.asarray(batch.line_ids))
+        return Prefilled(by_token, line_features=_on_every_host(features, backbone))
     logits = head(states[-1], jnp.asarray(batch.line_counts))
     voted = vote(logits, jnp.asarray(batch.line_ids))
     masks = (voted >= 0) & (batch.line_ids >= 0)
@@ -63,7 +68,7 @@ def _to_host(x: Array) -> np.ndarray:
 class Prefiller:
     """Hosts that each hold the backbone split the input. Hosts that share one run in step."""
 
-    def __init__(self, backbone: Backbone, layers: Sequence[int], head: TokenHead | None) -> None:
+    def __init__(self, backbone: Backbone, layers: Sequence[int], head: Head | None) -> None:
         self.backbone, self.layers = backbone, tuple(layers)
         self.head = self._place(head)
         self.rows_per_batch = backbone.parallel_rows

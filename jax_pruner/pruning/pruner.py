@@ -10,37 +10,32 @@ from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from jax_pruner import hosts
 from jax_pruner.backbones import Precision
 from jax_pruner.encoding.encoder import Encoded
-from jax_pruner.encoding.gathering import OutputTokens
 from jax_pruner.errors import PrunerError
 from jax_pruner.head.manifest import DEFAULT_HEAD, Manifest
-from jax_pruner.head.saving import open_head
-from jax_pruner.head.scores import logits_by_line, probabilities
+from jax_pruner.head.saving import Head, open_head
 from jax_pruner.head.spec import StateSpec
 from jax_pruner.hub import ModelFiles
 from jax_pruner.pruning import blocks
 from jax_pruner.pruning.editor import Editor, Pruned
 from jax_pruner.pruning.policy import Policy
 from jax_pruner.pruning.reader import Reader
+from jax_pruner.pruning.scorer import Scores, fields_for, line_scores
 from jax_pruner.pruning.scores import Scored
 from jax_pruner.pruning.statistics import Statistics
 from jax_pruner.trajectories import Message, Trajectory, read_trajectory
 from jax_pruner.trajectories.rewriting import rewrite_document
 
 Item = TypeVar("Item")
-# Each scored output's line scores, from 0 to 1, by its index among the messages.
-Scores = dict[int, Float[np.ndarray, "N"]]
-
-_FIELDS = ("token_logits", "voted_logits")
 
 
 @dataclass
 class Pruner:
     reader: Reader
+    head: Head
     manifest: Manifest
     policy: Policy = field(default_factory=Policy)
     statistics: Statistics = field(default_factory=Statistics)  # Of all that it has pruned.
@@ -67,7 +62,7 @@ class Pruner:
             spec = StateSpec.parse(dict(manifest.reads) | {"precision": precision}, "")
             manifest = manifest.model_copy(update={"reads": spec})
         reader = Reader.open(manifest.reads, module, backbone)
-        return cls(reader, manifest, policy or Policy(), backbone=backbone)
+        return cls(reader, module, manifest, policy or Policy(), backbone=backbone)
 
     def prune(self, messages: Any) -> Any:
         """A pruned copy of a list of chat messages, or of a trajectory in any other format."""
@@ -136,8 +131,9 @@ class Pruner:
             encoded, error = self._encode(trajectory.messages, choose(trajectory))
             return (item, error), encoded
 
-        for (item, error), outputs in self.reader.pipeline.run(map(encode, items), _FIELDS):
-            yield item, error or _line_scores(outputs)
+        results = self.reader.pipeline.run(map(encode, items), fields_for(self.head))
+        for (item, error), outputs in results:
+            yield item, error or line_scores(self.head, outputs)
 
     def apply(self, trajectory: Trajectory, scores: Scores) -> Pruned:
         """Prunes by scores already made, which costs no prefill."""
@@ -169,7 +165,7 @@ class Pruner:
     def digest(self) -> str:
         """Of all that decides its results."""
         digest = hashlib.sha256(repr((self.manifest.reads, self.policy)).encode())
-        for weights in jax.tree.leaves(self.reader.pipeline.prefiller.head):
+        for weights in jax.tree.leaves(self.head):
             digest.update(np.asarray(weights).tobytes())
         return digest.hexdigest()
 
@@ -197,9 +193,10 @@ class Pruner:
             return Encoded([], {}), error
 
     def _score_block(self, block: list["_Work"]) -> None:
-        results = self.reader.pipeline.run_block([work.encoded for work in block], _FIELDS)
+        encoded = [work.encoded for work in block]
+        results = self.reader.pipeline.run_block(encoded, fields_for(self.head))
         for work, outputs in zip(block, results, strict=True):
-            for index, scores in _line_scores(outputs).items():
+            for index, scores in line_scores(self.head, outputs).items():
                 work.scored.fill(index, scores)
 
     def _score_in_turn(self, block: list["_Work"], editor: Editor) -> None:
@@ -236,10 +233,3 @@ class _Work:
     messages: list[Message]  # As the backbone is to read them.
     encoded: Encoded = field(default_factory=lambda: Encoded([], {}))
     error: PrunerError | None = None
-
-
-def _line_scores(outputs: dict[int, OutputTokens]) -> Scores:
-    return {
-        index: probabilities(logits_by_line(tokens.line_count, tokens.lines, *tokens.values))
-        for index, tokens in outputs.items()
-    }

@@ -1,6 +1,6 @@
 """Opens the backbone and encoder that a `StateSpec` calls for, and checks that they fit it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from jax_pruner.backbones import load_backbone, read_config
@@ -8,6 +8,7 @@ from jax_pruner.backbones.checkpoint import Checkpoint
 from jax_pruner.backbones.identity import original_depth
 from jax_pruner.encoding.encoder import Encoder
 from jax_pruner.errors import PrunerError
+from jax_pruner.head.saving import Head
 from jax_pruner.head.spec import BackboneIdentity, StateSpec
 from jax_pruner.head.token_head import TokenHead
 from jax_pruner.hub import ModelFiles
@@ -21,9 +22,7 @@ class Reader:
     pipeline: Pipeline
 
     @classmethod
-    def open(
-        cls, spec: StateSpec, head: TokenHead | None = None, source: str | None = None
-    ) -> Self:
+    def open(cls, spec: StateSpec, head: Head | None = None, source: str | None = None) -> Self:
         """`source` is another place to find the same backbone, such as a local copy."""
         wanted = spec.backbone
         files = ModelFiles.open(source) if source else ModelFiles.open(wanted.name, wanted.revision)
@@ -34,6 +33,7 @@ class Reader:
                 f"window.max_tokens is {spec.window.max_tokens}, but {files.name} reads {context}"
             )
         encoder = Encoder.load(files, spec.window)
+        encoder = replace(encoder, with_hints=not isinstance(head, TokenHead))
         backbone = load_backbone(
             files.name, spec.precision, layer=max(spec.layers), revision=files.revision
         )

@@ -20,9 +20,10 @@ _READ_AHEAD = grain.ReadOptions(num_threads=4, prefetch_buffer_size=4)
 
 
 class Batch(NamedTuple):
-    """A row for each of this host's devices."""
+    """A row for each of this host's devices. For a line head, T counts lines and not tokens."""
 
-    states: Float[np.ndarray, "devices T L D"]
+    states: Float[np.ndarray, "devices T S D"]  # S is 1; for a line head, its mean and its last.
+    hints: Float[np.ndarray, "devices T C"]
     labels: Bool[np.ndarray, "devices T"]
     line_counts: Int[np.ndarray, "devices T"]
     line_ids: Int[np.ndarray, "devices T"]  # A run of equal ids is one line.
@@ -60,13 +61,14 @@ def build_batch(
 ) -> tuple[Batch, list[Placed]]:
     rows: list[list[int]] = [[] for _ in range(devices)]
     loads = np.zeros(devices, int)
-    for example in sorted(examples, key=lambda example: -split.entries[example].tokens):
+    for example in sorted(examples, key=lambda example: -split.sizes[example]):
         rows[emptiest := int(loads.argmin())].append(int(example))
-        loads[emptiest] += split.entries[example].tokens
+        loads[emptiest] += split.sizes[example]
 
-    spec, shape = split.store.spec, (len(rows[mine]), bucket(int(loads.max())))
+    shape = (len(rows[mine]), bucket(int(loads.max())))
     batch = Batch(
-        np.zeros((*shape, len(spec.layers), spec.backbone.width), np.float16),
+        np.zeros((*shape, *split.state_shape), np.float16),
+        np.zeros((*shape, split.hint_count), np.float32),
         np.zeros(shape, bool),
         *np.full((3, *shape), -1, np.int32),
     )
@@ -74,10 +76,10 @@ def build_batch(
     for device, row in enumerate(rows[mine]):
         start = 0
         for number, example in enumerate(row):
-            states, lines, labels = split[example]
+            states, lines, labels, hints = split[example]
             tokens = slice(start, start + len(lines))
             line_ids = start + np.searchsorted(lines, lines)
-            values = (states, labels[lines], len(labels), line_ids, number)
+            values = (states, hints[lines], labels[lines], len(labels), line_ids, number)
             for array, value in zip(batch, values, strict=True):
                 array[device, tokens] = value
             placed.append(Placed(example, device, tokens, lines, labels))

@@ -13,31 +13,31 @@ from jax_pruner.head.spec import BackboneIdentity, StateSpec
 from jax_pruner.settings import Settings
 
 DEFAULT_BACKBONE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LossName = Literal["balanced_focal", "focal", "bce", "dice", "tversky"]
+LossName = Literal["balanced_focal", "focal", "bce", "dice", "tversky", "pooled_bce"]
 
 
 class Training(Settings):
-    loss: LossName = "balanced_focal"
-    epochs: pydantic.PositiveInt = 4
-    outputs_per_step: pydantic.PositiveInt = 32  # Over all hosts.
-    learning_rate: pydantic.PositiveFloat = 5e-4
-    final_learning_rate: pydantic.NonNegativeFloat = 2.5e-5
+    loss: LossName = "pooled_bce"
+    epochs: pydantic.PositiveInt = 6
+    outputs_per_step: pydantic.PositiveInt = 16  # Over all hosts.
+    learning_rate: pydantic.PositiveFloat = 2e-3
+    final_learning_rate: pydantic.NonNegativeFloat = 1e-4
     warmup: float = pydantic.Field(default=0.05, ge=0, lt=1)  # A share of all steps.
-    weight_decay: pydantic.NonNegativeFloat = 0.0
+    weight_decay: pydantic.NonNegativeFloat = 0.1
     clip_norm: pydantic.PositiveFloat = 1.0
-    dropout: float = pydantic.Field(default=0.4, ge=0, lt=1)
+    dropout: float = pydantic.Field(default=0.1, ge=0, lt=1)
     seed: int = pydantic.Field(default=0, ge=0, lt=2**31)
     valid_share: float = pydantic.Field(default=0.1, gt=0, lt=1)  # Of tasks, when none are given.
-    select_by: Literal["auc", "f1"] = "auc"
-    target_recall: float | None = pydantic.Field(
-        default=0.85, gt=0, le=1
-    )  # None: do not calibrate.
+    select_by: Literal["auc", "f1", "last"] = "auc"
+    # None: do not calibrate.
+    target_recall: float | None = pydantic.Field(default=0.85, gt=0, le=1)
 
 
 class RunConfig(Settings):
     backbone: str = DEFAULT_BACKBONE
     revision: str | None = None
-    layers: list[int] | None = pydantic.Field(default=None, min_length=1)  # Default: two thirds up.
+    # Default: a little over half way up, where the probe peaks for the default backbone.
+    layers: list[int] | None = pydantic.Field(default=None, min_length=1)
     # Default: int8 for the default backbone, where its cost is measured; else bfloat16.
     precision: Literal["float32", "bfloat16", "int8"] | None = None
     window: Window = Window()
@@ -64,7 +64,7 @@ class RunConfig(Settings):
         return cls.parse(values, "")
 
     def state_spec(self, backbone: BackboneIdentity) -> StateSpec:
-        layers = sorted(set(self.layers or [round(backbone.num_layers * 2 / 3)]))
+        layers = sorted(set(self.layers or [round(backbone.num_layers * 0.57)]))
         usual = "int8" if self.backbone == DEFAULT_BACKBONE else "bfloat16"
         values = {
             "backbone": backbone,

@@ -2,14 +2,19 @@
 
 import hashlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from jax_pruner import settings
+from jax_pruner.encoding.hints import HINTS
 from jax_pruner.errors import PrunerError
+from jax_pruner.head.scores import pool_lines
 from jax_pruner.head.spec import StateSpec
 from jax_pruner.training.config import RunConfig
 from jax_pruner.training.features import Example, FeatureStore
+from jax_pruner.training.losses import CorpusRates
 
 
 class Cache:
@@ -17,34 +22,50 @@ class Cache:
 
     def __init__(self, capacity_bytes: int) -> None:
         self._room, self._lock = capacity_bytes, threading.Lock()
-        self._examples: dict[tuple[FeatureStore, int], Example] = {}
+        self._examples: dict[Hashable, Example] = {}
 
-    def read(self, store: FeatureStore, index: int) -> Example:
-        if (example := self._examples.get((store, index))) is None:
-            example = store[index]
+    def get(self, key: Hashable, read: Callable[[], Example]) -> Example:
+        if (example := self._examples.get(key)) is None:
+            example = read()
             size = sum(array.nbytes for array in example)
             with self._lock:
                 if size <= self._room:
-                    self._examples[store, index], self._room = example, self._room - size
+                    self._examples[key], self._room = example, self._room - size
         return example
 
 
 class Split:
-    """Some of a store's examples."""
+    """Some of a store's examples, as a head reads them.
 
-    def __init__(self, store: FeatureStore, indices: Sequence[int], cache: Cache) -> None:
-        self.store, self._indices, self._cache = store, indices, cache
+    `by_line` gives each line one row, of its mean and last state, in place of its tokens'.
+    """
+
+    def __init__(
+        self, store: FeatureStore, indices: Sequence[int], cache: Cache, by_line: bool
+    ) -> None:
+        self.store, self._indices, self._cache, self._by_line = store, indices, cache, by_line
         self.entries = [store.entries[index] for index in indices]
+        self.sizes = [entry.lines if by_line else entry.tokens for entry in self.entries]
+        self.state_shape = (2 if by_line else 1, store.spec.backbone.width)
+        self.hint_count = HINTS if by_line else 0
 
     def __len__(self) -> int:
         return len(self._indices)
 
     def __getitem__(self, index: int) -> Example:
-        return self._cache.read(self.store, self._indices[index])
+        return self._cache.get((self, index), lambda: self._read(index))
+
+    def _read(self, index: int) -> Example:
+        states, lines, labels, hints = self.store[self._indices[index]]
+        if not self._by_line:
+            return Example(states, lines, labels, hints[:, :0].copy())
+        pooled = pool_lines(len(labels), lines, states[:, 0]).astype(np.float16)
+        return Example(pooled, np.arange(len(labels)), labels, hints)
 
     @property
-    def keep_rate(self) -> float:
-        return sum(e.kept_tokens for e in self.entries) / sum(e.tokens for e in self.entries)
+    def rates(self) -> CorpusRates:
+        keep_rate = sum(e.kept_tokens for e in self.entries) / sum(e.tokens for e in self.entries)
+        return CorpusRates(keep_rate, sum(self.sizes) / len(self))
 
 
 @dataclass(frozen=True)
@@ -73,12 +94,15 @@ def open_corpus(
     validation = [i for i, entry in enumerate(valid_store.entries) if entry.task in held_out]
     if not training:
         raise PrunerError(f"every task in {features} is needed for validation: add other tasks")
+    by_line = config.head.kind == "line"
     corpus = Corpus(
-        Split(store, training, cache), Split(valid_store, validation, cache), store.spec
+        Split(store, training, cache, by_line),
+        Split(valid_store, validation, cache, by_line),
+        store.spec,
     )
     for name, split in (("training", corpus.train), ("validation", corpus.valid)):
-        if split.keep_rate in (0, 1):
-            raise PrunerError(f"the {name} labels keep {'every' if split.keep_rate else 'no'} line")
+        if (keep_rate := split.rates.keep_rate) in (0, 1):
+            raise PrunerError(f"the {name} labels keep {'every' if keep_rate else 'no'} line")
     return corpus
 
 

@@ -109,10 +109,10 @@ def _examples(
     encoded = ((t, reader.encoder.encode(t.messages, t.labelled)) for t in trajectories)
     for trajectory, outputs in reader.pipeline.run(encoded, ["states"]):
         task = _task(trajectory)
-        for index, (_, lines, (states,)) in outputs.items():
+        for index, (_, lines, (states,), hints) in outputs.items():
             if not np.isfinite(states).all():
                 raise PrunerError(f"the backbone gave non-finite states for an output of {task}")
-            yield task, Example(states, lines, trajectory.messages[index].labels)
+            yield task, Example(states, lines, trajectory.messages[index].labels, hints)
             on_output()
 
 

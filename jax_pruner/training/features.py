@@ -33,6 +33,7 @@ class Example(NamedTuple):
     states: Float[np.ndarray, "T L D"]  # float16
     lines: Int[np.ndarray, "T"]  # Each token's line, from 0.
     labels: Bool[np.ndarray, "N"]  # Each line's.
+    hints: Float[np.ndarray, "N C"]
 
 
 class Entry(NamedTuple):
@@ -72,10 +73,10 @@ def write_shard(
             draft = stack.enter_context(storage.staged(records_path(folder, shard, layer)))
             writer = ArrayRecordWriter(str(draft), "group_size:1,uncompressed")
             writers.append(stack.enter_context(contextlib.closing(writer)))
-        for task, (states, lines, labels) in examples:
+        for task, (states, lines, labels, hints) in examples:
             for index, writer in enumerate(writers):
                 one_layer = np.ascontiguousarray(states[:, index])
-                tensors = {"states": one_layer, "lines": lines, "labels": labels}
+                tensors = {"states": one_layer, "lines": lines, "labels": labels, "hints": hints}
                 writer.write(safetensors.numpy.save(tensors))
             entries.append(Entry(task, len(lines), int(labels[lines].sum()), len(labels)))
     storage.write_json(index_path(folder, shard), [entry._asdict() for entry in entries])
@@ -111,7 +112,7 @@ class FeatureStore:
             raise PrunerError(f"{self.folder}: record {index} is damaged: {error}") from error
         states = [record["states"][:, None] for record in records]
         joined = states[0] if len(states) == 1 else np.concatenate(states, axis=1)
-        return Example(joined, records[0]["lines"], records[0]["labels"])
+        return Example(joined, *(records[0][name] for name in ("lines", "labels", "hints")))
 
     def _index(self, shard: int) -> list[Entry]:
         path = index_path(self.folder, shard)

@@ -1,4 +1,7 @@
-"""The paper's five losses. Each is taken per output, so long outputs do not outweigh short ones."""
+"""The paper's five losses, in which every output weighs the same, and one in which long ones
+weigh more, so that scores can be compared across outputs."""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,18 +14,20 @@ _FOCUS = 2  # The focal exponent.
 _MISS_WEIGHT = 0.7  # Tversky's weight on misses; false keeps get the rest.
 
 
+class CorpusRates(NamedTuple):
+    keep_rate: float  # The share of tokens that are labelled keep.
+    mean_size: float  # Of an output, in the tokens or lines that the head scores.
+
+
 def output_losses(
     name: LossName,
     logits: Float[Array, "T"],
     labels: Bool[Array, "T"],
     output_ids: Int[Array, "T"],
     outputs: int,
-    keep_rate: float,
+    corpus: CorpusRates,
 ) -> Float[Array, "outputs"]:
-    """An output with no tokens has loss 0, and tokens with a negative id are padding.
-
-    `keep_rate` is the share of the corpus's tokens that are labelled keep.
-    """
+    """An output with no tokens has loss 0, and tokens with a negative id are padding."""
     targets = labels.astype(jnp.float32)
 
     def class_sums(values: Array | float) -> tuple[Array, Array]:
@@ -32,9 +37,9 @@ def output_losses(
 
     keeps, prunes = class_sums(1.0)
     tokens = jnp.maximum(keeps + prunes, 1)
-    if name == "bce":
+    if name in ("bce", "pooled_bce"):
         on_keep, on_prune = class_sums(optax.sigmoid_binary_cross_entropy(logits, targets))
-        return (on_keep + on_prune) / tokens
+        return (on_keep + on_prune) / (tokens if name == "bce" else corpus.mean_size)
     if name in ("dice", "tversky"):
         hits, false_keeps = class_sums(jax.nn.sigmoid(logits))
         misses = keeps - hits
@@ -47,6 +52,6 @@ def output_losses(
     margin = jnp.where(labels, logits, -logits)  # p_t is its sigmoid.
     on_keep, on_prune = class_sums(jax.nn.sigmoid(-margin) ** _FOCUS * jax.nn.softplus(-margin))
     if name == "focal":
-        return ((1 - keep_rate) * on_keep + keep_rate * on_prune) / tokens
+        return ((1 - corpus.keep_rate) * on_keep + corpus.keep_rate * on_prune) / tokens
     classes = jnp.maximum(jnp.sign(keeps) + jnp.sign(prunes), 1)
     return (on_keep / jnp.maximum(keeps, 1) + on_prune / jnp.maximum(prunes, 1)) / classes

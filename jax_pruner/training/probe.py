@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from jax_pruner import storage
 from jax_pruner.errors import PrunerError
+from jax_pruner.head.manifest import Architecture
 from jax_pruner.head.metrics import auc
 from jax_pruner.progress import progress_bar
 from jax_pruner.training.config import RunConfig
@@ -25,7 +26,9 @@ def auc_by_layer(features: str, valid: str | None) -> dict[int, float]:
     layers, aucs = FeatureStore(features).spec.layers, {}
     with progress_bar("probe", len(layers), "layer") as bar:
         for layer in layers:
-            corpus = open_corpus(features, valid, RunConfig(layers=[layer]))
+            corpus = open_corpus(
+                features, valid, RunConfig(layers=[layer], head=Architecture(kind="line"))
+            )
             states, labels = _line_means(corpus.valid)
             aucs[layer] = auc(
                 np.asarray(_fit_and_score(*_line_means(corpus.train), states)), labels
@@ -56,11 +59,9 @@ def _line_means(split: Split) -> tuple[Float[np.ndarray, "N D"], Bool[np.ndarray
     stride = -(-sum(entry.lines for entry in split.entries) // _MAX_LINES)
     means, kept = [], []
     for index in range(0, len(split), stride):
-        states, lines, labels = split[index]
-        owners, starts, sizes = np.unique(lines, return_index=True, return_counts=True)
-        sums = np.add.reduceat(states[:, 0].astype(np.float32), starts)
-        means.append(sums / sizes[:, None].astype(np.float32))
-        kept.append(labels[owners])
+        example = split[index]
+        means.append(example.states[:, 0].astype(np.float32))
+        kept.append(example.labels)
     return np.concatenate(means), np.concatenate(kept)
 
 

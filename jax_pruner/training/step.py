@@ -9,11 +9,13 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jax_pruner.head.token_head import Statistic, TokenHead
+from jax_pruner.head.layers import NO_DROPOUT, Dropout, Statistic
+from jax_pruner.head.line_head import LineHead
+from jax_pruner.head.saving import Head
 from jax_pruner.head.voting import vote
 from jax_pruner.training.batches import Batch
 from jax_pruner.training.config import Training
-from jax_pruner.training.losses import output_losses
+from jax_pruner.training.losses import CorpusRates, output_losses
 
 _AXIS = "devices"
 Weights = dict[str, Any]
@@ -39,10 +41,10 @@ def schedule(settings: Training, steps: int) -> optax.Schedule:
 
 
 class Steps:
-    def __init__(self, head: TokenHead, settings: Training, steps: int, keep_rate: float) -> None:
+    def __init__(self, head: Head, settings: Training, steps: int, rates: CorpusRates) -> None:
         self._graph, self._statistics = nnx.graphdef(head), nnx.state(head, Statistic)
         parameters = nnx.state(head, nnx.Param)
-        self._settings, self._keep_rate = settings, keep_rate
+        self._settings, self._rates = settings, rates
         self._optimiser = optax.chain(
             optax.clip_by_global_norm(settings.clip_norm),
             optax.adamw(schedule(settings, steps), weight_decay=settings.weight_decay),
@@ -54,16 +56,18 @@ class Steps:
         )
         self.predict = jax.pmap(self._predict, _AXIS, in_axes=(None, 0))
 
-    def head(self, weights: Weights) -> TokenHead:
+    def head(self, weights: Weights) -> Head:
         return nnx.merge(self._graph, weights, self._statistics, copy=True)
 
     def loss(self, weights: Weights, batch: Batch, key: Array) -> Float[Array, ""]:
         """One device's part of the mean over the whole step's outputs."""
         settings, outputs = self._settings, self._settings.outputs_per_step
-        logits = self._logits(weights, batch, settings.dropout, key)
+        logits = self._logits(weights, batch, Dropout(settings.dropout, key))
         labels, output_ids = jnp.asarray(batch.labels), jnp.asarray(batch.output_ids)
-        losses = output_losses(settings.loss, logits, labels, output_ids, outputs, self._keep_rate)
-        return losses.sum() / outputs
+        losses = jax.vmap(
+            lambda own: output_losses(settings.loss, own, labels, output_ids, outputs, self._rates)
+        )(logits)
+        return losses.mean(axis=0).sum() / outputs
 
     def _train(
         self, learner: Learner, batch: Batch, stopping: Bool[Array, ""]
@@ -86,11 +90,12 @@ class Steps:
     def _predict(
         self, weights: Weights, batch: Batch
     ) -> tuple[Float[Array, "T"], Float[Array, "T"]]:
-        logits = self._logits(weights, batch, 0.0, None)
+        logits = self._logits(weights, batch, NO_DROPOUT).mean(axis=0)
         return logits, vote(logits, jnp.asarray(batch.line_ids))
 
-    def _logits(
-        self, weights: Weights, batch: Batch, dropout: float, key: Array | None
-    ) -> Float[Array, "T"]:
-        states, line_counts = jnp.asarray(batch.states), jnp.asarray(batch.line_counts)
-        return self.head(weights)(states[:, 0], line_counts, dropout, key)
+    def _logits(self, weights: Weights, batch: Batch, dropout: Dropout) -> Float[Array, "M T"]:
+        """A row for each member of the head."""
+        head, row = self.head(weights), jax.tree.map(jnp.asarray, batch)
+        if isinstance(head, LineHead):
+            return head(row.states, row.hints, row.output_ids, dropout)
+        return head(row.states[:, 0], row.line_counts, dropout)[None]

@@ -14,18 +14,16 @@ from jax.experimental import multihost_utils
 from jax_pruner.errors import PrunerError
 from jax_pruner.head import metrics
 from jax_pruner.head.manifest import Manifest
-from jax_pruner.head.saving import new_head, save_head
-from jax_pruner.head.token_head import TokenHead
+from jax_pruner.head.saving import Head, new_head, save_head
 from jax_pruner.progress import progress_bar
 from jax_pruner.training.batches import training_batches
 from jax_pruner.training.checkpoints import Checkpoints, Run
 from jax_pruner.training.config import RunConfig, Training
 from jax_pruner.training.corpus import Corpus, Split
 from jax_pruner.training.journal import Journal
+from jax_pruner.training.standardising import standardise
 from jax_pruner.training.step import Learner, Steps, Weights, schedule
 from jax_pruner.training.validation import validate
-
-_OUTPUTS_FOR_STATISTICS = 256
 
 
 class Preempted(Exception):
@@ -54,10 +52,10 @@ def train(
         train_corpus=next(digests),
         valid_corpus=next(digests),
     )
-    head = new_head(config.head, corpus.spec, settings.seed)
-    _standardise(head, corpus.train)
+    head = new_head(config.head, corpus.spec.backbone.width, settings.seed)
+    standardise(head, corpus.train)
     total = -(-settings.epochs * len(corpus.train) // settings.outputs_per_step)
-    steps = Steps(head, settings, total, corpus.train.keep_rate)
+    steps = Steps(head, settings, total, corpus.train.rates)
 
     with Checkpoints(folder, run) as checkpoints:
         state = checkpoints.restore(State(steps.initial, 0, steps.initial.weights, -1.0, 0))
@@ -99,6 +97,7 @@ def _run(
     """Yields the state after each step, and whether the hosts have agreed to stop there."""
     size, outputs = settings.outputs_per_step, len(corpus.train)
     rates = np.asarray(schedule(settings, total)(np.arange(total)))
+    shown = "f1" if settings.select_by == "f1" else "auc"
     with progress_bar("train", total, "step", state.step) as bar:
         for batch, _ in training_batches(
             corpus.train, size, settings.seed, range(state.step, total)
@@ -119,38 +118,25 @@ def _run(
                 scores = validate(steps, learner.weights, corpus.valid, size).scores()
                 journal.log(state.step, "valid", epoch=epoch, **scores)
                 journal.flush()
-                if (score := scores[settings.select_by]) > state.best_score:
+                score = scores[shown]
+                if score > state.best_score or settings.select_by == "last":
                     state = State(learner, state.step, learner.weights, score, epoch)
-            best = {settings.select_by: f"{state.best_score:.3f}"} if state.best_epoch else {}
+            best = {shown: f"{state.best_score:.3f}"} if state.best_epoch else {}
             bar.set_postfix({"loss": f"{loss:.4f}"} | best, refresh=False)
             bar.update()
             yield state, bool(report.stopping)
 
 
-def _standardise(head: TokenHead, split: Split) -> None:
-    """Measures each feature on an even sample of outputs, the same on every host."""
-    if head.mean is None or head.deviation is None:
-        return
-    count, moments = 0, np.zeros((2, *head.mean.shape))
-    for index in range(0, len(split), -(-len(split) // _OUTPUTS_FOR_STATISTICS)):
-        states = split[index].states.astype(np.float32).reshape(-1, *head.mean.shape)
-        if np.isfinite(states).all():
-            count += len(states)
-            moments += [power.sum(axis=0, dtype=np.float64) for power in (states, states**2)]
-    mean, square = moments / max(count, 1)
-    head.mean[...] = mean
-    head.deviation[...] = np.sqrt(np.maximum(square - mean**2, 1e-6))
-
-
 def _calibrate(
     steps: Steps, weights: Weights, split: Split, settings: Training
-) -> tuple[TokenHead, dict[str, float]]:
+) -> tuple[Head, dict[str, float]]:
     """Moves the last bias, so that a score of 0.5 keeps the target share of labelled lines."""
     validation, threshold = validate(steps, weights, split, settings.outputs_per_step), 0.0
     if settings.target_recall is not None:
         threshold = metrics.threshold_for_recall(*validation, settings.target_recall)
     head = steps.head(jax.device_get(weights))
-    head.shift_logits(-threshold)
+    assert head.logit.bias is not None
+    head.logit.bias.set_value(head.logit.bias[...] - threshold)
     return head, validation.scores(threshold)
 
 

@@ -24,7 +24,9 @@ def save_random_head(folder, backbone, layer, rule, standardise, length_embeddin
     layers = {layer: identity.normalisation(layer)}
     manifest = Manifest(
         reads=StateSpec(backbone=identity, layers=layers, precision="float32", window=window),
-        architecture=Architecture(standardise=standardise, length_embedding=length_embedding),
+        architecture=Architecture(
+            kind="token", standardise=standardise, length_embedding=length_embedding
+        ),
         scores={"auc": 0.5},
     )
     tensors = {"norm.scale": rng.normal(1, 0.2, width), "norm.bias": rng.normal(0, 0.2, width)}

@@ -25,14 +25,14 @@ def test_stored_states_are_those_that_pruning_reads(
 ):
     pruner, trajectory = Pruner.from_pretrained(tiny_head), next(read_labelled([str(tiny_corpus)]))
     index, output = next(iter(trajectory.labelled.items()))
-    states, lines, labels = FeatureStore(tiny_features)[0]
+    states, lines, labels, _ = FeatureStore(tiny_features)[0]
     assert np.flatnonzero(labels).tolist() == [line - 1 for line in output.kept_lines]
 
     (segment,) = pruner.reader.encoder.encode(trajectory.messages, [index]).segments
     last_layer = load_backbone(tiny_backbone)(segment.token_ids[None])[0, segment.lines >= 0]
     np.testing.assert_allclose(states[:, 1], last_layer, atol=4e-3)
 
-    logits = np.asarray(pruner.reader.pipeline.prefiller.head(states[:, 0], np.array(len(labels))))
+    logits = np.asarray(pruner.head(states[:, 0], np.array(len(labels))))
     votes = [np.sort(logits[lines == n])[((lines == n).sum() - 1) // 2] for n in range(len(labels))]
     ((_, scores),) = pruner.score([trajectory], lambda t: t)
     np.testing.assert_allclose(scores[index], probabilities(np.array(votes)), atol=2e-3)

@@ -1,21 +1,21 @@
-from types import SimpleNamespace
-
 import jax
 import numpy as np
 import pytest
 import torch
 from flax import nnx
 
+from jax_pruner.head.layers import Dropout
 from jax_pruner.head.saving import tensors_of
-from jax_pruner.head.token_head import TokenHead, drop
+from jax_pruner.head.token_head import TokenHead
 from jax_pruner.training.batches import build_batch
 from jax_pruner.training.config import Training
-from jax_pruner.training.features import Entry, Example
+from jax_pruner.training.features import Example
+from jax_pruner.training.losses import CorpusRates
 from jax_pruner.training.step import Steps
 from tests.training import torch_reference
 
-WIDTH, KEEP_RATE = 24, 0.3
-LOSSES = ["balanced_focal", "focal", "bce", "dice", "tversky"]
+WIDTH, KEEP_RATE, MEAN_SIZE = 24, 0.3, 20
+LOSSES = ["balanced_focal", "focal", "bce", "dice", "tversky", "pooled_bce"]
 
 
 class RandomSplit(list):
@@ -27,11 +27,8 @@ class RandomSplit(list):
             lines = np.sort(rng.integers(0, count, rng.integers(5, 40))).astype(np.int32)
             labels = rng.random(count) < {3: 0, 4: 1}.get(number, 0.4)
             states = rng.normal(size=(len(lines), 1, WIDTH)).astype(np.float16)
-            self.append(Example(states, lines, labels))
-        self.entries = [Entry("task", len(e.lines), 0, len(e.labels)) for e in self]
-        self.store = SimpleNamespace(
-            spec=SimpleNamespace(layers=[1], backbone=SimpleNamespace(width=WIDTH))
-        )
+            self.append(Example(states, lines, labels, np.zeros((count, 0))))
+        self.sizes, self.state_shape, self.hint_count = [len(e.lines) for e in self], (1, WIDTH), 0
 
 
 def in_torch_layout(head):
@@ -49,14 +46,15 @@ def both(settings):
     head = jax.tree.map(lambda x: np.asarray(x) + rng.normal(0, 0.2, x.shape).astype("f"), head)
     twin = torch_reference.Head(WIDTH)
     twin.load_state_dict(in_torch_layout(head))
-    return Steps(head, settings, 10, KEEP_RATE), twin
+    return Steps(head, settings, 10, CorpusRates(KEEP_RATE, MEAN_SIZE)), twin
 
 
 def torch_loss(twin, examples, name):
     losses = []
-    for states, lines, labels in examples:
+    for states, lines, labels, _ in examples:
         logits = twin(torch.tensor(states[:, 0]).float(), torch.tensor(len(labels)))
-        losses.append(torch_reference.loss(name, logits, torch.tensor(labels[lines]), KEEP_RATE))
+        keep = torch.tensor(labels[lines])
+        losses.append(torch_reference.loss(name, logits, keep, KEEP_RATE, MEAN_SIZE))
     return torch.stack(losses).mean()
 
 
@@ -81,6 +79,7 @@ def test_loss_and_gradients_match_pytorch_however_outputs_fall_on_devices(name):
 
 def test_ten_steps_match_pytorch():
     settings = Training(
+        loss="balanced_focal",
         dropout=0,
         outputs_per_step=4,
         learning_rate=1e-2,
@@ -118,6 +117,7 @@ def test_a_non_finite_step_is_skipped_and_counted():
 
 
 def test_dropout_drops_its_share_independently_and_keeps_the_mean():
-    dropped = np.asarray(drop(np.ones((4000, 33), np.float32), 0.4, jax.random.PRNGKey(0)))
+    dropout = Dropout(0.4, jax.random.PRNGKey(0))
+    dropped = np.hstack([dropout(np.ones((4000, 11), np.float32)) for _ in range(3)])
     np.testing.assert_allclose([(dropped == 0).mean(), dropped.mean()], [0.4, 1], atol=0.01)
     assert np.abs(np.corrcoef(dropped.T) - np.eye(33)).max() < 0.08

@@ -22,7 +22,7 @@ class Head(nn.Module):
         return self.logit(self.drop(functional.gelu(self.second(x))))[..., 0]
 
 
-def loss(name, logits, keep, keep_rate):
+def loss(name, logits, keep, keep_rate=None, mean_size=None):
     p, target = logits.sigmoid(), keep.to(logits.dtype)
     entropy = functional.binary_cross_entropy_with_logits(logits, target, reduction="none")
     focal = (1 - torch.where(keep, p, 1 - p)) ** 2 * entropy
@@ -34,6 +34,8 @@ def loss(name, logits, keep, keep_rate):
             return (torch.where(keep, 1 - keep_rate, keep_rate) * focal).mean()
         case "bce":
             return entropy.mean()
+        case "pooled_bce":
+            return entropy.sum() / mean_size
         case "dice":
             return 1 - (2 * hits + 1) / (p.sum() + target.sum() + 1)
         case "tversky":
