@@ -39,7 +39,7 @@ def line_hints(
         terms = _terms(text)
         lines = (_LINE_NUMBER.sub("", text) if message.role == "tool" else text).split("\n")
         if index in wanted:
-            count, columns = count_lines(text), []
+            count, columns = count_lines(text), list[Column]()
             in_call = _terms(str(message.call or ""))
             for mentions, found, called in zip(vocabularies, terms, in_call, strict=True):
                 columns += mentions.overlaps(found, called, count)
