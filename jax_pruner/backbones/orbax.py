@@ -5,9 +5,9 @@ which it keeps them.
 """
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorstore
@@ -43,36 +43,41 @@ class Shards:
     def __init__(self, folder: Path) -> None:
         self.weight_map = Index.read(epath.Path(folder, INDEX)).weight_map
         self._folder = folder
-        self._context = tensorstore.Context({"cache_pool#tree": {"total_bytes_limit": 2**26}})
+        # Each shard's table of contents is cached, and no tensor.
+        self._context = tensorstore.Context({"cache_pool#tables": {"total_bytes_limit": 2**24}})
+        self._open_shard = functools.cache(self._shard)
+        self._open_tensor = functools.lru_cache(maxsize=64)(self._tensor)
 
     def shape(self, key: str) -> tuple[int, ...]:
-        with self._opened(key) as tensor:
-            return tensor.shape
+        with self._naming_damage(key):
+            return self._open_tensor(key).shape
 
     def read(self, key: str, part: tuple[slice, ...]) -> np.ndarray:
-        with self._opened(key) as tensor:
-            return tensor[part].read().result()
+        with self._naming_damage(key):
+            return self._open_tensor(key)[part].read().result()
+
+    def _shard(self, name: str) -> tensorstore.KvStore:
+        if not (self._folder / name).is_dir():
+            raise PrunerError(f"{self._folder} has no {name}")
+        files = {"driver": "file", "path": f"{self._folder / name / _ITEM}/"}
+        spec = {"driver": "ocdbt", "base": files, "cache_pool": "cache_pool#tables"}
+        return tensorstore.KvStore.open(spec, context=self._context).result()
+
+    def _tensor(self, key: str) -> tensorstore.TensorStore:
+        spec = {"driver": "zarr3", "fill_missing_data_reads": False}  # Lost data are not zeros.
+        place = self._open_shard(self.weight_map[key]) / f"{key}/"
+        return tensorstore.open(
+            spec, kvstore=place, read=True, recheck_cached=False, context=self._context
+        ).result()
 
     @contextlib.contextmanager
-    def _opened(self, key: str) -> Iterator[Any]:
-        shard = self._folder / self.weight_map[key]
-        if not shard.is_dir():
-            raise PrunerError(f"{self._folder} has no {self.weight_map[key]}")
-        base = {"driver": "file", "path": f"{shard / _ITEM}/"}
-        spec = {
-            "driver": "zarr3",
-            "kvstore": {
-                "driver": "ocdbt",
-                "base": base,
-                "path": key,
-                "cache_pool": "cache_pool#tree",
-            },
-            "fill_missing_data_reads": False,  # Or lost data would read as zeros.
-        }
+    def _naming_damage(self, key: str) -> Iterator[None]:
         try:
-            yield tensorstore.open(spec, read=True, context=self._context).result()
+            yield
+        except PrunerError:
+            raise
         except ValueError as error:
-            status = str(error).partition(":")[0]
+            shard, status = self._folder / self.weight_map[key], str(error).partition(":")[0]
             raise PrunerError(
                 f"{shard} is truncated or damaged: reading {key} failed with {status}"
             ) from error
