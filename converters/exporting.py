@@ -10,10 +10,10 @@ import numpy as np
 from jax_pruner.converters import layout, sources
 from jax_pruner.converters.formats import FORMATS, common, paper, pt2, weights
 from jax_pruner.converters.importing import Place, read_head
+from jax_pruner.converters.kinds import KINDS
 from jax_pruner.converters.staging import staged
 from jax_pruner.errors import PrunerError
 from jax_pruner.head.manifest import Manifest
-from jax_pruner.head.token_head import TokenHead
 
 # Rounding stays well below these shares of the largest logit; a mistake goes well above.
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
@@ -24,7 +24,7 @@ _FOR_ENGINES = (weights.NAME, pt2.NAME)
 class Exported(NamedTuple):
     manifest: Manifest
     largest_difference: float  # Between logits from Flax and from the written files.
-    tokens_compared: int
+    logits_compared: int
 
 
 def export_head(
@@ -55,8 +55,10 @@ def export_head(
             )
         tensors = layout.to_torch(module)
         form.write(draft, tensors, manifest, dtype)
-        inputs = layout.sample_inputs(tensors)
-        difference = _compare(module, form.load(draft), inputs, dtype)
+        kind = KINDS[manifest.architecture.kind]
+        inputs = kind.sample_inputs(tensors)
+        expected = np.asarray(jax.jit(kind.logits)(module, *inputs))
+        difference = _compare(expected, form.load(draft), inputs, dtype)
     return Exported(manifest, difference, len(inputs[0]))
 
 
@@ -65,11 +67,10 @@ def formats_for(manifest: Manifest) -> list[str]:
 
 
 def _compare(
-    head: TokenHead, written: Callable[..., Any], inputs: tuple[np.ndarray, ...], dtype: str
+    expected: np.ndarray, written: Callable[..., Any], inputs: tuple[np.ndarray, ...], dtype: str
 ) -> float:
     import torch
 
-    expected = np.asarray(_logits(head, *inputs))
     with torch.no_grad():
         found = written(*map(torch.tensor, inputs)).numpy()
     difference = float(np.abs(found - expected).max())
@@ -80,8 +81,3 @@ def _compare(
             f"by {difference:.3g}{advice}"
         )
     return difference
-
-
-@jax.jit
-def _logits(head: TokenHead, states: jax.Array, line_counts: jax.Array) -> jax.Array:
-    return head(states, line_counts)

@@ -10,15 +10,14 @@ from jax_pruner.converters.formats.common import Contents
 from jax_pruner.converters.staging import staged
 from jax_pruner.errors import PrunerError
 from jax_pruner.head.manifest import Manifest
-from jax_pruner.head.saving import save_head
-from jax_pruner.head.token_head import TokenHead
+from jax_pruner.head.saving import Head, save_head
 from jax_pruner.hub import ModelFiles
 from jax_pruner.pruning.reader import identify, refuse_mismatch
 
 Place = str | os.PathLike[str]
 
 
-def read_head(source: Place, backbone: Place | None = None) -> tuple[TokenHead, Manifest]:
+def read_head(source: Place, backbone: Place | None = None) -> tuple[Head, Manifest]:
     """Reads a head in any format. The paper's own name no backbone, so they need `backbone`."""
     contents = sources.read_contents(source)
     manifest = _manifest_for(contents, backbone, ignore_unknown=False)
@@ -47,7 +46,7 @@ def _manifest_for(contents: Contents, backbone: Place | None, ignore_unknown: bo
             f"{contents.source} has unknown tensors: {layout.listed(contents.unknown)}; "
             "`jax-pruner convert import --ignore-unknown` leaves them out"
         )
-    manifest, width = contents.manifest, layout.width_of(contents.tensors)
+    manifest, width = contents.manifest, contents.width
     if manifest is None:
         if backbone is None:
             raise PrunerError(

@@ -11,7 +11,7 @@ from jax_pruner.backbones.identity import original_depth
 from jax_pruner.backbones.loading import describe
 from jax_pruner.backbones.sharding import weights_of
 from jax_pruner.backbones.tensors import check_names, tensor_shapes
-from jax_pruner.converters import layout, sources
+from jax_pruner.converters import sources
 from jax_pruner.converters.exporting import formats_for
 from jax_pruner.converters.formats.common import Contents
 from jax_pruner.converters.importing import Place
@@ -40,7 +40,7 @@ def _of_head(contents: Contents) -> dict[str, Any]:
         "kind": "head",
         "format": contents.format,
         "architecture": contents.architecture.model_dump(),
-        "width": (width := layout.width_of(tensors)),
+        "width": (width := contents.width),
         "parameters": sum(tensor.size for tensor in tensors.values()),
         "dtype": max(tensors.values(), key=lambda tensor: tensor.size).dtype.name,
         "unknown_tensors": contents.unknown,

@@ -1,38 +1,27 @@
-"""The `token` head as PyTorch has it: its tensors' names and axes, its module and its inputs."""
+"""A head's tensors as PyTorch has them: their names and axes."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 from flax import nnx
-from jaxtyping import Float, Int
 
+from jax_pruner.converters.kinds import KINDS
 from jax_pruner.errors import PrunerError
 from jax_pruner.head.manifest import Architecture, Manifest
-from jax_pruner.head.saving import head_from_tensors, tensors_of
-from jax_pruner.head.token_head import LENGTH_EDGES, TokenHead
+from jax_pruner.head.saving import Head, head_from_tensors, new_head, tensors_of
 
 Tensors = dict[str, np.ndarray]
 
-MODULE = "jax_pruner.converters.runtime.token_head"
 # Half precision would lose the small spread of a feature whose mean is large.
-ALWAYS_FLOAT32 = ("mean", "deviation")
+ALWAYS_FLOAT32 = ("mean", "deviation", "hint_mean", "hint_deviation")
 _LISTED = 12
 
 
-def module_arguments(manifest: Manifest) -> dict[str, Any]:
-    return {
-        "width": manifest.reads.backbone.width,
-        "length_edges": list(LENGTH_EDGES) if manifest.architecture.length_embedding else [],
-        "standardise": manifest.architecture.standardise,
-    }
-
-
-def to_torch(head: TokenHead) -> Tensors:
+def to_torch(head: Head) -> Tensors:
     return {_torch_name(name): _turned(name, x) for name, x in tensors_of(head).items()}
 
 
-def from_torch(tensors: Mapping[str, np.ndarray], manifest: Manifest) -> TokenHead:
+def from_torch(tensors: Mapping[str, np.ndarray], manifest: Manifest) -> Head:
     names = _flax_shapes(manifest.architecture, manifest.reads.backbone.width)
     ours = {name: _turned(name, tensors[_torch_name(name)]) for name in names}
     return head_from_tensors(ours, manifest, "the head")
@@ -48,10 +37,10 @@ def select(
 
     Refuses a missing, misshapen or non-finite tensor by the name that it has in the file.
     """
-    norm = stored.get(stored_name("norm.weight"))
-    width = norm.size if norm is not None and norm.size else 1
+    sizing = stored.get(stored_name(KINDS[architecture.kind].sized_by))
+    width = sizing.shape[-1] if sizing is not None and sizing.ndim and sizing.size else 1
     shapes = {
-        _torch_name(name): shape[::-1] if name.endswith(".kernel") else shape
+        _torch_name(name): (*shape[:-2], shape[-1], shape[-2]) if _is_kernel(name) else shape
         for name, shape in _flax_shapes(architecture, width).items()
     }
     wanted = {stored_name(name): name for name in shapes}
@@ -73,19 +62,6 @@ def select(
     return {name: stored[key] for key, name in wanted.items()}, unknown
 
 
-def width_of(tensors: Mapping[str, np.ndarray]) -> int:
-    return tensors["norm.weight"].size
-
-
-def sample_inputs(
-    tensors: Mapping[str, np.ndarray],
-) -> tuple[Float[np.ndarray, "T D"], Int[np.ndarray, "T"]]:
-    """States spread as the head's training set was, with line counts on both sides of each edge."""
-    counts = np.tile([count for edge in LENGTH_EDGES for count in (edge, edge + 1)], 18)
-    noise = np.random.default_rng(0).standard_normal((len(counts), width_of(tensors)), np.float32)
-    return noise * tensors.get("deviation", 1) + tensors.get("mean", 0), counts.astype(np.int32)
-
-
 def listed(names: list[str]) -> str:
     """For a one-line message, whatever characters a file's author put in them."""
     shown = [name if name.isprintable() else ascii(name) for name in names[:_LISTED]]
@@ -93,8 +69,7 @@ def listed(names: list[str]) -> str:
 
 
 def _flax_shapes(architecture: Architecture, width: int) -> dict[str, tuple[int, ...]]:
-    options = {key: getattr(architecture, key) for key in ("length_embedding", "standardise")}
-    head = nnx.eval_shape(lambda: TokenHead(width, **options, rngs=nnx.Rngs(0)))
+    head = nnx.eval_shape(lambda: new_head(architecture, width))
     flat = nnx.to_flat_state(nnx.state(head))
     return {".".join(map(str, path)): variable.get_value().shape for path, variable in flat}
 
@@ -107,4 +82,8 @@ def _torch_name(name: str) -> str:
 
 def _turned(name: str, tensor: np.ndarray) -> np.ndarray:
     """Flax keeps a linear layer as [in, out], and PyTorch as [out, in]."""
-    return np.array(tensor.T if name.endswith(".kernel") else tensor, order="C")
+    return np.array(tensor.mT if _is_kernel(name) else tensor, order="C")
+
+
+def _is_kernel(name: str) -> bool:
+    return name.endswith(".kernel")

@@ -9,7 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from jax_pruner import storage
 from jax_pruner.converters import layout
+from jax_pruner.converters.carrying import carry
+from jax_pruner.converters.kinds import KINDS
 from jax_pruner.errors import PrunerError
 from jax_pruner.head.manifest import Architecture, Manifest
 
@@ -30,9 +33,21 @@ class Contents:
     manifest: Manifest | None  # None for the paper's own heads, which name no backbone.
     training: dict[str, Any] = field(default_factory=dict)  # What they record in its place.
 
+    @property
+    def width(self) -> int:
+        return self.tensors[KINDS[self.architecture.kind].sized_by].shape[-1]
+
 
 def config_of(manifest: Manifest) -> dict[str, Any]:
-    return {"head": layout.module_arguments(manifest), MANIFEST_KEY: manifest.to_json()}
+    options = KINDS[manifest.architecture.kind].options(manifest.architecture)
+    arguments = {"width": manifest.reads.backbone.width, **options}
+    return {"head": arguments, MANIFEST_KEY: manifest.to_json()}
+
+
+def write_companions(folder: Path, config: dict[str, Any]) -> None:
+    """What an engine needs besides weights: the config, and code that makes the head's inputs."""
+    storage.write_json(folder / CONFIG, config)
+    carry("jax_pruner.converters.runtime.pruner", folder / "pruner.py")
 
 
 def contents_of(
@@ -76,12 +91,3 @@ def as_torch(tensors: Mapping[str, np.ndarray], dtype: str = "float32") -> dict[
         )
         for name, x in tensors.items()
     }
-
-
-def torch_head(arguments: Mapping[str, Any], state: Mapping[str, Any]) -> Any:
-    """The PyTorch module, with these tensors in the types that they have."""
-    from jax_pruner.converters.runtime.token_head import TokenHead
-
-    module = TokenHead(**arguments)
-    module.load_state_dict(state, assign=True)
-    return module.eval().requires_grad_(False)

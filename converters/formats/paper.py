@@ -30,6 +30,8 @@ _FIXED = {"compression_head_type": "ffn", "n_size_buckets": len(LENGTH_EDGES) + 
 
 def objections(manifest: Manifest) -> list[str]:
     """Why that server, which checks nothing, would run this head wrongly."""
+    if (kind := manifest.architecture.kind) != "token":
+        return [f"it is a {kind} head, and the server has only the token head's layers"]
     reads, found = manifest.reads, []
     if list(reads.layers) != [last := reads.backbone.num_layers]:
         layers = ", ".join(map(str, reads.layers))
@@ -95,7 +97,7 @@ def read(path: Path, config: Any) -> common.Contents:
             raise PrunerError(f"{place}: {key} is {config[key]!r}, and only {value!r} is supported")
     architecture = Architecture(kind="token", length_embedding=bool(sized), standardise=False)
     tensors, unknown = layout.select(_read_state(path), _stored_name, architecture, str(path))
-    if config.get("hidden_dim", width := layout.width_of(tensors)) != width:
+    if config.get("hidden_dim", width := tensors["norm.weight"].size) != width:
         raise PrunerError(
             f"{place}: hidden_dim is {config['hidden_dim']!r}, but {FILE} has width {width}"
         )

@@ -9,9 +9,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from jax_pruner import storage
 from jax_pruner.converters import layout
 from jax_pruner.converters.formats import common
+from jax_pruner.converters.kinds import KINDS
 from jax_pruner.errors import PrunerError
 from jax_pruner.head.manifest import Manifest
 
@@ -23,18 +23,21 @@ _DTYPES = {6: np.float16, 7: np.float32, 13: ml_dtypes.bfloat16}  # The archive'
 def write(folder: Path, tensors: layout.Tensors, manifest: Manifest, dtype: str) -> None:
     import torch
 
+    from jax_pruner.converters.runtime.kinds import build_head
+
     config = common.config_of(manifest)
-    module = common.torch_head(config["head"], common.as_torch(tensors, dtype))
-    inputs = tuple(torch.tensor(x[:2]) for x in layout.sample_inputs(tensors))
-    tokens = {0: torch.export.Dim("tokens")}
-    program = torch.export.export(module, inputs, dynamic_shapes=(tokens, tokens))
+    module = build_head(config, common.as_torch(tensors, dtype))
+    inputs = tuple(map(torch.tensor, KINDS[manifest.architecture.kind].sample_inputs(tensors)))
+    rows = {0: torch.export.Dim("rows")}  # Tokens or lines.
+    program = torch.export.export(module, inputs, dynamic_shapes=(rows, rows))
+    program.example_inputs = None  # They would be pickled into the archive.
     for node in list(program.graph.nodes):
         node.meta.pop("stack_trace", None)  # It holds this machine's paths.
         if node.target is torch.ops.aten._assert_tensor_metadata.default:
             program.graph.erase_node(node)  # It would tie inputs to float32 and to the CPU.
     program.graph_module.recompile()
     torch.export.save(program, folder / FILE, extra_files={common.CONFIG: json.dumps(config)})
-    storage.write_json(folder / common.CONFIG, config)
+    common.write_companions(folder, config)
 
 
 def load(folder: Path) -> Any:

@@ -9,7 +9,6 @@ from typing import Any
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import safetensors
 
-from jax_pruner import storage
 from jax_pruner.converters import layout
 from jax_pruner.converters.carrying import carry
 from jax_pruner.converters.formats import common
@@ -20,17 +19,22 @@ NAME, FILE, MODULE_FILE = "safetensors", "model.safetensors", "head.py"
 
 
 def write(folder: Path, tensors: layout.Tensors, manifest: Manifest, dtype: str) -> None:
+    from jax_pruner.converters.runtime.kinds import kind_of
+
     config = common.config_of(manifest)
     save(folder / FILE, common.as_torch(tensors, dtype), config)
-    storage.write_json(folder / common.CONFIG, config)
-    carry(layout.MODULE, folder / MODULE_FILE)
+    common.write_companions(folder, config)
+    carry(kind_of(manifest.to_json()).module.__module__, folder / MODULE_FILE)
 
 
 def load(folder: Path) -> Any:
     from safetensors.torch import load_file
 
-    arguments = json.loads((folder / common.CONFIG).read_bytes())["head"]
-    module = runpy.run_path(str(folder / MODULE_FILE))["TokenHead"](**arguments)
+    from jax_pruner.converters.runtime.kinds import kind_of
+
+    config = json.loads((folder / common.CONFIG).read_bytes())
+    name = kind_of(config[common.MANIFEST_KEY]).module.__name__
+    module = runpy.run_path(str(folder / MODULE_FILE))[name](**config["head"])
     module.load_state_dict(load_file(folder / FILE), assign=True)
     return module
 

@@ -1,33 +1,19 @@
 """A jax-pruner head as a transformers model, which prunes tool outputs from text."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from jax_pruner.converters.runtime.backbone import load_backbone
-from jax_pruner.converters.runtime.token_head import TokenHead, vote
-from jax_pruner.encoding.encoder import Encoder
-from jax_pruner.encoding.gathering import by_output
-from jax_pruner.encoding.template import Prompt
-from jax_pruner.encoding.windows import Window
+from jax_pruner.converters.runtime.kinds import ByOutput, kind_of
+from jax_pruner.converters.runtime.pruner import Engine, TextPruner
 from jax_pruner.errors import PrunerError
-from jax_pruner.head.scores import logits_by_line, probabilities
-from jax_pruner.hub import ModelFiles
-from jax_pruner.pruning.policy import Policy, PrunedOutput, whole
-from jax_pruner.trajectories import read_trajectory
-from jax_pruner.trajectories.model import Trajectory
-from jax_pruner.trajectories.rewriting import rewrite_document
-
-# From a window's token ids to one state for each, in any form that `torch.as_tensor` takes.
-Engine = Callable[[list[int]], Any]
-Scores = dict[int, Float[np.ndarray, "N"]]
+from jax_pruner.pruning.policy import PrunedOutput
 
 
 class PrunerConfig(PreTrainedConfig):
@@ -42,12 +28,11 @@ class PrunerModel(PreTrainedModel):
     """Holds the head's weights only. The backbone is loaded when text is first scored."""
 
     config_class = PrunerConfig
-    main_input_name = "states"
     _keep_in_fp32_modules_strict = ["head"]  # noqa: RUF012
 
     def __init__(self, config: PrunerConfig) -> None:
         super().__init__(config)
-        self.head = TokenHead(**self.config.head)
+        self.head = kind_of(self.config.jax_pruner).module(**self.config.head)
         self._engine: Engine | None = None
         self.post_init()
 
@@ -62,14 +47,12 @@ class PrunerModel(PreTrainedModel):
                 raise PrunerError(f"{name} {problem} tensors: {', '.join(sorted(report[key]))}")
         return (model, report) if wants_report else model
 
-    def forward(
-        self, states: Float[Tensor, "T D"], line_counts: Int[Tensor, "T"]
-    ) -> Float[Tensor, "T"]:
-        return self.head(states, line_counts)
+    def forward(self, *inputs: Tensor) -> Float[Tensor, "N"]:
+        return self.head(*inputs)
 
     def load_backbone(self, **options: Any) -> None:
         """Loads the backbone now. `options`, such as `dtype` or `device_map`, are transformers'."""
-        backbone = load_backbone(self._files, self.config.jax_pruner["reads"], **options)
+        backbone = load_backbone(self._pruner.files, self.config.jax_pruner["reads"], **options)
         if "device_map" not in options:
             backbone.to(self.device)
 
@@ -84,68 +67,22 @@ class PrunerModel(PreTrainedModel):
         self._engine = engine
 
     def prune(self, messages: Any, threshold: float = 0.5) -> Any:
-        """A copy of a chat in which the tool outputs are shortened."""
-        trajectory = read_trajectory(messages)
-        pruned = self._prune(trajectory, threshold)
-        texts = {index: output.text for index, output in pruned.items() if not output.kept.all()}
-        return rewrite_document(messages, trajectory.changes(texts))
+        return self._pruner.prune(messages, threshold)
 
     def prune_output(
         self, text: str, call: Any = None, history: Sequence[Any] = (), threshold: float = 0.5
     ) -> PrunedOutput:
-        """Prunes the output of `call` (`{name, arguments}`), which follows the chat in `history`.
+        return self._pruner.prune_output(text, call, history, threshold)
 
-        Leave `call` out if `history` ends with the assistant's turn that makes it.
-        """
-        caller = [{"role": "assistant", "tool_calls": [call]}] if call else []
-        chat = [*history, *caller, {"role": "tool", "content": text}]
-        *earlier, output = read_trajectory(chat).messages
-        context = (replace(message, path=None) for message in earlier)
-        pruned = self._prune(Trajectory((*context, output)), threshold)
-        return pruned.get(len(earlier)) or whole(text, self._encoder.tokenizer.count([text]))
+    def score(self, messages: Any) -> ByOutput:
+        return self._pruner.score(messages)
 
-    def score(self, messages: Any) -> Scores:
-        """Each tool output's line scores, from 0 to 1, by its index among the messages."""
-        trajectory = read_trajectory(messages)
-        return self._score(trajectory, trajectory.outputs)
+    @functools.cached_property
+    def _pruner(self) -> TextPruner:
+        return TextPruner(self.head, self.config.jax_pruner, self._states, self.config.backbone)
 
-    def _prune(self, trajectory: Trajectory, threshold: float) -> dict[int, PrunedOutput]:
-        policy = Policy(threshold)
-        return {
-            index: policy.apply(trajectory.messages[index].text, scores, self._encoder.tokenizer)
-            for index, scores in self._score(trajectory, policy.candidates(trajectory)).items()
-        }
-
-    def _score(self, trajectory: Trajectory, wanted: Collection[int]) -> Scores:
-        encoded = self._encoder.encode(trajectory.messages, wanted)
-        results = ([self._logits(segment, encoded.line_counts)] for segment in encoded.segments)
-        return {
-            index: probabilities(logits_by_line(count, lines, logits, vote(logits, lines)))
-            for index, (count, lines, (logits,), _) in by_output(encoded, results).items()
-        }
-
-    @torch.no_grad()
-    def _logits(self, segment: Prompt, line_counts: dict[int, int]) -> Float[np.ndarray, "T"]:
+    def _states(self, token_ids: list[int]) -> Any:
         if self._engine is None:
             self.load_backbone()
         assert self._engine is not None
-        states = torch.as_tensor(self._engine(segment.token_ids.tolist()), device=self.device)
-        if states.shape != (shape := (len(segment.token_ids), self.config.head["width"])):
-            raise PrunerError(
-                f"the engine gave states of shape {tuple(states.shape)}, not {shape}: "
-                "is a prefix cache or chunked prefill on?"
-            )
-        marked = np.flatnonzero(segment.lines >= 0)
-        counts = [line_counts[output] for output in segment.outputs[marked].tolist()]
-        return self(states[marked], torch.tensor(counts, device=self.device)).cpu().numpy()
-
-    @functools.cached_property
-    def _files(self) -> ModelFiles:
-        named = self.config.jax_pruner["reads"]["backbone"]
-        if self.config.backbone:
-            return ModelFiles.open(self.config.backbone)
-        return ModelFiles.open(named["name"], named["revision"])
-
-    @functools.cached_property
-    def _encoder(self) -> Encoder:
-        return Encoder.load(self._files, Window(**self.config.jax_pruner["reads"]["window"]))
+        return self._engine(token_ids)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
@@ -40,12 +39,3 @@ class TokenHead(nn.Module):
         for linear in (self.first, self.second):
             x = functional.gelu(linear(x))
         return self.logit(x)[..., 0].float()
-
-
-def vote(logits: Float[np.ndarray, "T"], lines: Int[np.ndarray, "T"]) -> Float[np.ndarray, "T"]:
-    """Gives each token the (n // 2 + 1)-th largest logit among its line's n. `lines` ascend.
-
-    That logit reaches a threshold exactly when more than half of the line's do.
-    """
-    start, stop = np.searchsorted(lines, lines, "left"), np.searchsorted(lines, lines, "right")
-    return logits[np.lexsort((-logits, lines))][(start + stop) // 2]

@@ -47,7 +47,7 @@ def export(
     print(f"Wrote {out}: {to}, {dtype}")
     print(
         f"Largest difference from Flax: {result.largest_difference:.2g}, "
-        f"over {result.tokens_compared} logits"
+        f"over {result.logits_compared} logits"
     )
     print(f"It reads layer {', '.join(map(str, reads.layers))} of {reads.backbone.name}")
     if to == "swe-pruner-pro":

@@ -16,15 +16,17 @@ def module_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def heads(tmp_path_factory, tiny_backbone):
-    """`middle` is like the default head, `last` like the paper's, and `plain` has no options."""
+    """`line` is like the default head and `last` like the paper's. `plain` has no options."""
     kinds = {
-        "middle": (2, "pinned", True),
-        "last": (3, "history", False),
-        "plain": (3, "history", False, False),
+        "line": (2, "pinned", {"kind": "line"}),
+        "line_on_history": (3, "history", {"kind": "line"}),
+        "middle": (2, "pinned", {}),
+        "last": (3, "history", {"standardise": False}),
+        "plain": (3, "history", {"standardise": False, "length_embedding": False}),
     }
     return {
-        name: save_random_head(tmp_path_factory.mktemp(name), tiny_backbone, *settings)
-        for name, settings in kinds.items()
+        name: save_random_head(tmp_path_factory.mktemp(name), tiny_backbone, layer, rule, **options)
+        for name, (layer, rule, options) in kinds.items()
     }
 
 

@@ -5,9 +5,11 @@ import json
 import numpy as np
 import safetensors.numpy
 import torch
+from flax import nnx
 
 from jax_pruner.encoding.windows import Window
 from jax_pruner.head.manifest import Architecture, Manifest
+from jax_pruner.head.saving import new_head
 from jax_pruner.head.spec import StateSpec
 from jax_pruner.hub import ModelFiles
 from jax_pruner.pruning.reader import identify
@@ -16,29 +18,28 @@ from tests import helpers
 WIDTH = 32
 
 
-def save_random_head(folder, backbone, layer, rule, standardise, length_embedding=True):
+def save_random_head(folder, backbone, layer, rule, **architecture):
     """No tensor is at its neutral value, or symmetric. Windows are short, so outputs span many."""
-    identity = identify(ModelFiles.open(backbone))
-    width, rng = identity.width, np.random.default_rng(0)
+    identity, rng = identify(ModelFiles.open(backbone)), np.random.default_rng(0)
     window = Window(rule, max_tokens=256, task_tokens=32, call_tokens=32, overlap_tokens=32)
     layers = {layer: identity.normalisation(layer)}
     manifest = Manifest(
         reads=StateSpec(backbone=identity, layers=layers, precision="float32", window=window),
-        architecture=Architecture(
-            kind="token", standardise=standardise, length_embedding=length_embedding
-        ),
+        architecture=Architecture(**{"kind": "token"} | architecture),
         scores={"auc": 0.5},
     )
-    tensors = {"norm.scale": rng.normal(1, 0.2, width), "norm.bias": rng.normal(0, 0.2, width)}
-    for name, outputs in (("first", width), ("second", width), ("logit", 1)):
-        tensors[f"{name}.kernel"] = rng.normal(0, 1.5 * width**-0.5, (width, outputs))
-        tensors[f"{name}.bias"] = rng.normal(0, 0.1, outputs)
-    if length_embedding:
-        tensors["length_embedding"] = rng.normal(0, 0.3, (8, width))
-    if standardise:
-        tensors |= {"mean": rng.normal(0, 0.3, width), "deviation": rng.uniform(0.5, 2, width)}
+
+    def draw(name, shape):
+        if name.endswith(("deviation", "scale")):
+            return rng.uniform(0.7, 1.4, shape)
+        return rng.normal(0, 1.5 * shape[-2] ** -0.5 if name.endswith("kernel") else 0.2, shape)
+
+    outline = nnx.eval_shape(lambda: new_head(manifest.architecture, identity.width))
+    shapes = {
+        ".".join(map(str, path)): x.shape for path, x in nnx.to_flat_state(nnx.state(outline))
+    }
+    tensors = {name: draw(name, shape).astype(np.float32) for name, shape in shapes.items()}
     manifest.write(folder / "head.json")
-    tensors = {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
     safetensors.numpy.save_file(tensors, folder / "head.safetensors")
     return folder
 

@@ -97,6 +97,23 @@ def test_wrong_tensors(change, cause, refused, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "tensor", "cause"),
+    [
+        ("mean", None, "lacks tensors: mean"),
+        ("mean", np.ones(()), "a head of width 1 needs"),
+        ("hint_mean", np.ones(50), "hint_mean has shape (50,), but a head of width 32 needs (51,)"),
+        ("members.logit.weight", np.ones((3, 96, 1)), "needs (3, 1, 96)"),
+        ("members.mixers.4.mix.bias", np.ones((3, 96)), "unknown tensors: members.mixers.4.mix"),
+    ],
+)
+def test_wrong_tensors_of_a_line_head(name, tensor, cause, exported, refused, tmp_path):
+    source = shutil.copytree(exported("line", "safetensors"), tmp_path / "source")
+    tensors = safetensors.numpy.load_file(path := source / "model.safetensors") | {name: tensor}
+    safetensors.numpy.save_file({key: x for key, x in tensors.items() if x is not None}, path)
+    assert cause in refused(source)
+
+
+@pytest.mark.parametrize(
     ("changes", "cause"),
     [
         ({"hidden_dim": 2048}, "hidden_dim is 2048, but best_model.pt has width 32"),
@@ -163,15 +180,16 @@ def test_pickles_run_no_code(exported, refused, tmp_path):
     assert not trap.path.exists()
 
 
-def test_a_wrong_export_fails_its_own_check(heads, tmp_path):
-    sound = layout.to_torch
+@pytest.mark.parametrize(("name", "square"), [("middle", "second"), ("line", "members.hidden")])
+def test_a_wrong_export_fails_its_own_check(name, square, heads, tmp_path):
+    sound, key = layout.to_torch, f"{square}.weight"
 
     def forgets_to_transpose(head):
-        return (tensors := sound(head)) | {"second.weight": tensors["second.weight"].T.copy()}
+        return (tensors := sound(head)) | {key: tensors[key].mT.copy()}
 
     with mock.patch("jax_pruner.converters.exporting.layout", wraps=layout) as patched:
         patched.to_torch = forgets_to_transpose
-        message = refusal("export", heads["middle"], tmp_path / "out", "--to", "safetensors")
+        message = refusal("export", heads[name], tmp_path / "out", "--to", "safetensors")
     assert "nothing was written" in message and "differ from Flax's" in message
     assert not any(tmp_path.iterdir())
 
@@ -208,7 +226,7 @@ def test_nothing_is_overwritten_unasked(heads, exported, tmp_path):
     assert files_in(out) == before and len(list(out.iterdir())) == 3
 
     convert(*command, "safetensors", "--overwrite")
-    assert sorted(files_in(out)) == ["config.json", "head.py", "model.safetensors", "notes.txt"]
+    assert files_in(out).keys() == {*files_in(exported("middle", "safetensors")), "notes.txt"}
     assert json.loads(convert("inspect", out, "--json"))["layers"] == {"2": "rms"}
 
 

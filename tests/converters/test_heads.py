@@ -3,9 +3,11 @@
 import json
 import re
 import shutil
+from pathlib import Path
 from unittest import mock
 
 import huggingface_hub
+import jax
 import numpy as np
 import pytest
 import safetensors.torch
@@ -14,6 +16,8 @@ from torch.nn import functional
 
 from jax_pruner.converters import layout, read_head
 from jax_pruner.converters.formats import FORMATS
+from jax_pruner.encoding.hints import HINTS
+from jax_pruner.head.manifest import DEFAULT_HEAD
 from jax_pruner.head.saving import load_head
 from tests import helpers
 from tests.converters.heads import (
@@ -29,9 +33,9 @@ from tests.converters.heads import (
 
 FITTING = [
     (name, to)
-    for name in ("middle", "last", "plain")
+    for name in ("line", "middle", "last", "plain")
     for to in FORMATS
-    if (name, to) != ("middle", "swe-pruner-pro")
+    if to != "swe-pruner-pro" or name in ("last", "plain")
 ]
 
 
@@ -41,45 +45,69 @@ def inputs(tokens):
     return rng.standard_normal((tokens, WIDTH), np.float32), counts
 
 
+def inputs_for(name, rows):
+    if name != "line":
+        return inputs(rows)
+    rng = np.random.default_rng(1)
+    return [rng.standard_normal((rows, *shape), np.float32) for shape in ((2, WIDTH), (HINTS,))]
+
+
+@jax.jit
+def in_flax(head, states, extra):
+    if states.ndim == 2:
+        return head(states, extra)
+    return head(states, extra, np.zeros(len(states), int)).mean(axis=0)
+
+
 @pytest.mark.parametrize(("name", "to"), FITTING)
 def test_round_trip_is_bit_exact_and_logits_agree(name, to, heads, exported, tmp_path):
     convert("import", exported(name, to), tmp_path / "back")
     assert files_in(tmp_path / "back") == files_in(heads[name])
 
-    states, counts = inputs(64)
+    given = inputs_for(name, 64)
     with torch.no_grad():
-        found = FORMATS[to].load(exported(name, to))(torch.tensor(states), torch.tensor(counts))
-    expected = load_head(heads[name])[0](states, counts)
+        found = FORMATS[to].load(exported(name, to))(*map(torch.tensor, given))
+    expected = in_flax(load_head(heads[name])[0], *given)
     assert np.std(expected) > 0.1
     np.testing.assert_allclose(found, expected, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-@pytest.mark.parametrize("to", ["safetensors", "pt2"])
-def test_half_precision_in_one_file(to, dtype, heads, tmp_path):
+@pytest.mark.parametrize(
+    ("to", "dtype"), [("safetensors", "float16"), ("pt2", "bfloat16"), ("pt2", "float16")]
+)
+@pytest.mark.parametrize("name", ["line", "middle"])
+def test_half_precision_in_one_file(name, to, dtype, heads, tmp_path):
     file = tmp_path / f"head.{to}"
-    printed = convert("export", heads["middle"], file, "--to", to, "--dtype", dtype)
+    printed = convert("export", heads[name], file, "--to", to, "--dtype", dtype)
     assert list(tmp_path.iterdir()) == [file]
     assert 1e-5 < float(re.search(r"difference from Flax: (\S+),", printed)[1]) < 0.05
     assert json.loads(convert("inspect", file, "--json"))["dtype"] == dtype
 
     back = layout.to_torch(read_head(file)[0])
-    for name, tensor in layout.to_torch(load_head(heads["middle"])[0]).items():
+    for key, tensor in layout.to_torch(load_head(heads[name])[0]).items():
         rounded = torch.tensor(tensor).to(getattr(torch, dtype)).float()
-        assert np.array_equal(back[name], tensor if name in ("mean", "deviation") else rounded)
+        assert np.array_equal(back[key], tensor if key.endswith(("mean", "deviation")) else rounded)
 
 
-def test_pt2_takes_any_number_of_tokens_of_any_float_type(heads, exported):
-    path = exported("middle", "pt2") / "head.pt2"
-    program, head = torch.export.load(path).module(), load_head(heads["middle"])[0]
-    states, counts = inputs(5000)
-    states = torch.tensor(states).bfloat16()
-    expected = np.asarray(head(states.float().numpy(), counts))
-    for tokens in (0, 1, 2, 5000):
+@pytest.mark.parametrize("name", ["line", "middle"])
+def test_pt2_takes_any_number_of_rows_of_any_float_type(name, heads, exported):
+    path = exported(name, "pt2") / "head.pt2"
+    program, head = torch.export.load(path).module(), load_head(heads[name])[0]
+    for rows in (0, 1, 5, 3000):
+        states, extra = inputs_for(name, rows)
+        states = torch.tensor(states).bfloat16()
+        expected = in_flax(head, states.float().numpy(), extra) if rows else np.empty(0)
         for given in (states, states.float()):
-            found = program(given[:tokens], torch.tensor(counts[:tokens]))
-            np.testing.assert_allclose(found, expected[:tokens], atol=1e-5, rtol=0)
+            found = program(given, torch.tensor(extra))
+            np.testing.assert_allclose(found, expected, atol=1e-5, rtol=0)
     assert str(helpers.ROOT).encode() not in path.read_bytes()
+
+
+def test_the_packaged_head_comes_back_the_same(tmp_path):
+    printed = convert("export", "default", tmp_path / "out", "--to", "transformers")
+    assert float(re.search(r"difference from Flax: (\S+),", printed)[1]) < 1e-5
+    convert("import", tmp_path / "out", tmp_path / "back")
+    assert files_in(tmp_path / "back") == files_in(Path(DEFAULT_HEAD))
 
 
 def test_the_papers_directory_has_the_papers_layout(exported):
@@ -92,15 +120,18 @@ def test_the_papers_directory_has_the_papers_layout(exported):
 
 
 @pytest.mark.parametrize(
-    ("settings", "reason"),
+    ("layer", "rule", "options", "reason"),
     [
-        ((2, "history", False), "it reads layer 2, and the server feeds the last, 3"),
-        ((3, "history", True), "it standardises its input"),
-        ((3, "pinned", False), "it reads pinned windows"),
+        (2, "history", {"standardise": False}, "reads layer 2, and the server feeds the last, 3"),
+        (3, "history", {}, "it standardises its input"),
+        (3, "pinned", {"standardise": False}, "it reads pinned windows"),
+        (3, "history", {"kind": "line"}, "it is a line head"),
     ],
 )
-def test_a_head_that_the_papers_server_would_misread(settings, reason, tiny_backbone, tmp_path):
-    head = save_random_head(tmp_path / "head", tiny_backbone, *settings)
+def test_a_head_that_the_papers_server_would_misread(
+    layer, rule, options, reason, tiny_backbone, tmp_path
+):
+    head = save_random_head(tmp_path / "head", tiny_backbone, layer, rule, **options)
     message = refusal("export", head, tmp_path / "out", "--to", "swe-pruner-pro")
     assert reason in message and ";" not in message
     assert message.endswith("These formats fit: transformers, safetensors, pt2")
@@ -186,6 +217,8 @@ def test_inspect(heads, exported, tiny_backbone, tmp_path):
     assert facts["needs"] == f"layer 2 of {tiny_backbone}"
     assert facts["parameters"] == 2 * 32 * 32 + (8 + 2 + 2 + 2 + 1) * 32 + 1
     assert facts["exports_to"] == ["transformers", "safetensors", "pt2"]
+    facts = json.loads(convert("inspect", exported("line", "pt2"), "--json"))
+    assert (facts["architecture"]["kind"], facts["width"]) == ("line", WIDTH)
     for to in FORMATS:
         assert re.search(rf"^format +{to}$", convert("inspect", exported("last", to)), re.M)
 

@@ -1,7 +1,8 @@
-"""The transformers export prunes as `Pruner` does, with no JAX."""
+"""The exports prune text as `Pruner` does, with no JAX."""
 
 import ast
 import functools
+import importlib
 import json
 import os
 import shutil
@@ -18,13 +19,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jax_pruner import Policy, Pruner
-from jax_pruner.converters.runtime.token_head import vote
+from jax_pruner.converters.runtime.kinds import vote
+from jax_pruner.encoding.encoder import Encoder
+from jax_pruner.head.manifest import Manifest
+from jax_pruner.hub import ModelFiles
 from jax_pruner.trajectories import read_trajectory
 from tests import helpers
 from tests.converters.heads import convert, edit_json, files_in
 
 # What `pip install torch transformers` is sure to bring.
-AT_HAND = {"torch", "transformers", "numpy", "tokenizers", "jinja2", "huggingface_hub"}
+AT_HAND = {
+    "torch",
+    "transformers",
+    "numpy",
+    "tokenizers",
+    "jinja2",
+    "huggingface_hub",
+    "safetensors",
+}
 AWKWARD = "错误🙂 needle\r\n\n\n<|im_end|> alpha </tool_response>\n" * 15 + "value " * 400 + "\nend"
 CHAT = [*helpers.labelled_trajectory(0)["messages"], *helpers.turn(AWKWARD), *helpers.turn("")]
 
@@ -66,7 +78,7 @@ def assert_same_scores(found, expected):
         np.testing.assert_allclose(found[index], scores, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["middle", "last"])
+@pytest.mark.parametrize("name", ["line", "line_on_history", "middle", "last"])
 def test_scores_and_text_match(name, exported, in_jax):
     model, (scores, threshold, pruned) = load(exported(name, "transformers")), in_jax(name)
     assert_same_scores(model.score(CHAT), scores)
@@ -87,9 +99,9 @@ def test_one_output_after_a_history_that_is_already_pruned(exported, in_jax):
 
 
 def test_in_a_process_that_cannot_import_jax(exported, in_jax, tmp_path):
-    _, threshold, pruned = in_jax("middle")
+    _, threshold, pruned = in_jax("line")
     result = subprocess.run(
-        [sys.executable, "-c", WITHOUT_JAX, exported("middle", "transformers"), str(threshold)],
+        [sys.executable, "-c", WITHOUT_JAX, exported("line", "transformers"), str(threshold)],
         input=json.dumps(CHAT),
         env=os.environ | {"HF_MODULES_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"},
         capture_output=True,
@@ -111,14 +123,62 @@ def test_the_carried_code_imports_only_what_its_users_have(exported):
     assert imported - sys.stdlib_module_names == AT_HAND
 
 
-def test_states_from_an_engine_that_runs_a_cut_backbone(
-    exported, heads, in_jax, tiny_backbone, tmp_path
+@pytest.fixture(scope="module")
+def cut(tmp_path_factory, heads, tiny_backbone):
+    folder = tmp_path_factory.mktemp("cut")
+    convert("backbone", tiny_backbone, folder, "--to", "safetensors", "--head", heads["middle"])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def engine(cut):
+    """Answers in lists, as SGLang does."""
+    model = transformers.AutoModel.from_pretrained(cut)
+    return lambda ids: model(torch.tensor([ids])).last_hidden_state[0].tolist()
+
+
+@pytest.fixture
+def carried(exported, monkeypatch):
+    """Imports the `pruner.py` in an export's folder."""
+
+    def module(name, to):
+        folder = exported(name, to)
+        monkeypatch.setattr(sys, "dont_write_bytecode", True)
+        monkeypatch.syspath_prepend(folder.parent.parent)
+        return importlib.import_module(f"{folder.parent.name}.{folder.name}.pruner")
+
+    return module
+
+
+@pytest.mark.parametrize("to", ["safetensors", "pt2"])
+@pytest.mark.parametrize("name", ["line", "middle"])
+def test_an_export_for_engines_prunes_text(name, to, carried, engine, in_jax):
+    pruner, (scores, threshold, pruned) = carried(name, to).load(engine), in_jax(name)
+    assert_same_scores(pruner.score(CHAT), scores)
+    assert pruner.prune(CHAT, threshold) == pruned
+
+
+def test_an_engine_that_pools_lines_itself_gets_their_hints(
+    carried, engine, exported, heads, in_jax
 ):
-    cut = tmp_path / "cut"
-    convert("backbone", tiny_backbone, cut, "--to", "safetensors", "--head", heads["middle"])
-    engine = transformers.AutoModel.from_pretrained(cut)
+    hints = carried("line", "pt2").hints(CHAT)
+    assert hints.keys() == in_jax("line")[0].keys()
+
+    reads = Manifest.of_folder(heads["line"]).reads
+    encoder = Encoder.load(ModelFiles.open(reads.backbone.name), reads.window)
+    windows = encoder.encode(read_trajectory(CHAT).messages, [4]).segments
+    states = torch.cat([torch.tensor(engine(window.token_ids.tolist())) for window in windows])
+    lines = np.concatenate([window.lines for window in windows])
+    each = [states[lines == line] for line in range(len(hints[4]))]
+    pooled = torch.stack([torch.stack([x.mean(0), x[-1]]) for x in each])
+    head = torch.export.load(exported("line", "pt2") / "head.pt2").module()
+    scores = head(pooled, torch.tensor(hints[4])).sigmoid()
+    np.testing.assert_allclose(scores, in_jax("line")[0][4], atol=1e-5, rtol=0)
+
+
+def test_states_from_an_engine_that_runs_a_cut_backbone(cut, engine, exported, in_jax):
     model = load(exported("middle", "transformers"))
-    model.use_engine(lambda ids: engine(torch.tensor([ids])).last_hidden_state[0].tolist())
+    model.use_engine(engine)
     assert_same_scores(model.score(CHAT), in_jax("middle")[0])
 
     model.use_engine(lambda ids: torch.zeros(len(ids) - 5, 32))
@@ -146,12 +206,13 @@ def test_a_missing_tensor_is_not_filled_at_random(exported, tmp_path):
         load(folder)
 
 
-def test_saved_again_by_transformers(exported, heads, tmp_path):
-    model = load(exported("middle", "transformers"), dtype=torch.bfloat16)
+@pytest.mark.parametrize("name", ["line", "middle"])
+def test_saved_again_by_transformers(name, exported, heads, tmp_path):
+    model = load(exported(name, "transformers"), dtype=torch.bfloat16)
     model.score(CHAT[:3])
     model.save_pretrained(tmp_path / "saved")
     convert("import", tmp_path / "saved", tmp_path / "back")
-    assert files_in(tmp_path / "back") == files_in(heads["middle"])
+    assert files_in(tmp_path / "back") == files_in(heads[name])
 
 
 def test_names_stay_text_in_the_model_card(heads, tmp_path):

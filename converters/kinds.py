@@ -1,0 +1,61 @@
+"""All that converting needs to know about each kind of head."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jax_pruner.encoding.hints import HINTS
+from jax_pruner.head.line_head import DISTANCES, MEMBERS, WIDTH, LineHead
+from jax_pruner.head.manifest import Architecture
+from jax_pruner.head.token_head import LENGTH_EDGES, TokenHead
+
+_SAMPLES = 252
+
+
+class Kind(NamedTuple):
+    sized_by: str  # A tensor whose last axis is the backbone's width.
+    options: Callable[[Architecture], dict[str, Any]]  # Of its PyTorch module, besides that width.
+    # Spread as the head's training set was, going by its tensors.
+    sample_inputs: Callable[[Mapping[str, np.ndarray]], tuple[np.ndarray, np.ndarray]]
+    logits: Callable[..., Float[Array, "N"]]  # What that module must give for such inputs.
+
+
+def _token_options(architecture: Architecture) -> dict[str, Any]:
+    edges = list(LENGTH_EDGES) if architecture.length_embedding else []
+    return {"length_edges": edges, "standardise": architecture.standardise}
+
+
+def _token_inputs(tensors: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    zeros = np.zeros_like(tensors["norm.weight"])
+    counts = [count for edge in LENGTH_EDGES for count in (edge, edge + 1)]
+    states = _spread(tensors.get("mean", zeros), tensors.get("deviation", zeros + 1))
+    return states, np.resize(counts, _SAMPLES).astype(np.int32)
+
+
+def _line_options(architecture: Architecture) -> dict[str, Any]:
+    return {"hints": HINTS, "members": MEMBERS, "head_width": WIDTH, "distances": list(DISTANCES)}
+
+
+def _line_inputs(tensors: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    pooled = _spread(tensors["mean"], tensors["deviation"])
+    return pooled, _spread(tensors["hint_mean"], tensors["hint_deviation"])
+
+
+def _line_logits(
+    head: LineHead, pooled: Float[Array, "N 2 D"], hints: Float[Array, "N C"]
+) -> Float[Array, "N"]:
+    return head(pooled, hints, jnp.zeros(len(pooled), int)).mean(axis=0)
+
+
+def _spread(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    noise = np.random.default_rng(0).standard_normal((_SAMPLES, *mean.shape), np.float32)
+    return mean + deviation * noise
+
+
+KINDS = {
+    "token": Kind("norm.weight", _token_options, _token_inputs, TokenHead.__call__),
+    "line": Kind("mean", _line_options, _line_inputs, _line_logits),
+}
