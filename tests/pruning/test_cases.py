@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 
-from jax_pruner.pruning import pruner as pruner_module
+from jax_pruner.pruning.scores import Scored
 from jax_pruner.trajectories import read_trajectory
 from tests import helpers
 from tests.pruning.texts import chat, kept_lines, noise, outputs_in, signal
@@ -60,8 +60,9 @@ def prune(request, prune_command, pruner_with):
 @pytest.fixture
 def score_all_lines(monkeypatch):
     """So that only a guard can keep a line."""
+    fill = Scored.fill
     return lambda score: monkeypatch.setattr(
-        pruner_module, "probabilities", lambda logits: np.full(len(logits), score)
+        Scored, "fill", lambda self, index, scores: fill(self, index, np.full(len(scores), score))
     )
 
 
