@@ -1,9 +1,6 @@
-"""A scan over blocks, with all heads in each product."""
-
-from typing import Any
+"""A loop over blocks, with all heads in each product."""
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jax_pruner.backbones.kernels.delta_rule import Gates, one_block
@@ -18,20 +15,21 @@ def delta_rule(
     gates: Gates,
     state: Float[Array, "B H E V"],
 ) -> tuple[Float[Array, "B H T V"], Float[Array, "B H E V"]]:
-    key_heads = q.shape[0] * q.shape[1]
-
-    def by_key_head(x: Array) -> Array:
-        return x.reshape(key_heads, -1, *x.shape[2:])
-
-    def step(state: Array, block: tuple[Any, ...]) -> tuple[Array, Array]:
-        q, k, v, gates = block
-        group = jax.vmap(one_block, in_axes=(None, None, 0, 0, 0))
-        output, state = jax.vmap(group)(q[:, 0], k[:, 0], v, gates, state)
-        return state, output
-
-    blocks = [x.reshape(*x.shape[:2], -1, _BLOCK, x.shape[-1]) for x in (q, k, v)]
-    inputs = jax.tree.map(
-        lambda x: jnp.moveaxis(by_key_head(x), 2, 0), (*blocks, gates.in_blocks(_BLOCK))
+    """Blocks are cut out where they lie, since a scan would first transpose whole rows."""
+    shapes, group = (v.shape, state.shape), v.shape[1] // q.shape[1]
+    q, k, v, gates, state = jax.tree.map(
+        lambda x: x.reshape(-1, *x.shape[2:]), (q, k, v, gates.in_blocks(_BLOCK), state)
     )
-    last, outputs = jax.lax.scan(step, by_key_head(state), inputs)
-    return jnp.moveaxis(outputs, 0, 2).reshape(v.shape), last.reshape(state.shape)
+
+    def step(block: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        def cut(x: Array) -> Array:
+            return jax.lax.dynamic_slice_in_dim(x, block * _BLOCK, _BLOCK, axis=1)
+
+        outputs, state = carry
+        queries, keys = (cut(x).repeat(group, axis=0) for x in (q, k))
+        block_gates = Gates(*(gate[:, block] for gate in gates))
+        output, state = jax.vmap(one_block)(queries, keys, cut(v), block_gates, state)
+        return jax.lax.dynamic_update_slice_in_dim(outputs, output, block * _BLOCK, axis=1), state
+
+    outputs, state = jax.lax.fori_loop(0, v.shape[1] // _BLOCK, step, (v, state))
+    return outputs.reshape(shapes[0]), state.reshape(shapes[1])
