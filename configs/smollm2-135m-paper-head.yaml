@@ -1,4 +1,4 @@
-# The paper's head and loss on the default backbone, at a rate that suits a few thousand outputs.
+# The paper's head and loss on the default backbone, with a schedule for a few thousand outputs.
 backbone: HuggingFaceTB/SmolLM2-135M-Instruct
 revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
 layers: [17]
@@ -9,8 +9,8 @@ head:
   standardise: true
 training:
   loss: balanced_focal
-  epochs: 2
-  outputs_per_step: 32
+  epochs: 3
+  outputs_per_step: 16
   learning_rate: 1.0e-3
   final_learning_rate: 5.0e-5
   weight_decay: 0.0
