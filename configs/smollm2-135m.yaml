@@ -1,4 +1,4 @@
-# The default head. Apart from select_by, these settings also apply when no config is given.
+# The default head. Apart from the last two, these settings also apply when no config is given.
 backbone: HuggingFaceTB/SmolLM2-135M-Instruct
 revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
 layers: [17]
@@ -22,4 +22,5 @@ training:
   clip_norm: 1.0
   dropout: 0.1
   select_by: last  # So that validation only calibrates and reports.
-  target_recall: 0.85
+  # Of the scores alone. Guards, and gaps too short for a marker, bring the text's recall to 0.85.
+  target_recall: 0.812

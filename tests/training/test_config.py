@@ -8,10 +8,11 @@ from tests.helpers import ROOT
 
 def test_the_defaults_the_preset_and_the_packaged_head_agree():
     manifest = Manifest.of_folder(DEFAULT_HEAD)
+    calibration = {"select_by": "last", "target_recall": 0.812}
     for config in (RunConfig(), RunConfig.load(str(ROOT / "configs/smollm2-135m.yaml"))):
         assert config.state_spec(manifest.reads.backbone) == manifest.reads
         assert config.head == manifest.architecture
-        assert config.training.model_dump() | {"select_by": "last"} == manifest.training["settings"]
+        assert config.training.model_dump() | calibration == manifest.training["settings"]
 
 
 @pytest.mark.parametrize("name", ["qwen3-coder-next", "mimo-v2-flash"])
