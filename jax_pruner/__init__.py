@@ -9,11 +9,17 @@ if TYPE_CHECKING:
     from jax_pruner.backbones import load_backbone
     from jax_pruner.pruning.policy import Policy
     from jax_pruner.pruning.pruner import Pruner
+    from jax_pruner.pruning.states import StatePruner
 
-__all__ = ["Policy", "Pruner", "PrunerError", "load_backbone"]
+__all__ = ["Policy", "Pruner", "PrunerError", "StatePruner", "load_backbone"]
 
 # Resolved on first use, so that `--help` and the text-only modules never import JAX.
-_HOMES = {"Policy": "pruning.policy", "Pruner": "pruning.pruner", "load_backbone": "backbones"}
+_HOMES = {
+    "Policy": "pruning.policy",
+    "Pruner": "pruning.pruner",
+    "StatePruner": "pruning.states",
+    "load_backbone": "backbones",
+}
 
 
 def __getattr__(name: str) -> Any:

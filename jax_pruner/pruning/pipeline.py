@@ -45,7 +45,7 @@ class Pipeline:
         return (by_output(encoded, results) for encoded in wanted)
 
     @property
-    def _row_tokens(self) -> int:
+    def row_tokens(self) -> int:
         return max(aligned(self.window_tokens), _ROW_TOKENS)
 
     def _blocks(
@@ -56,7 +56,7 @@ class Pipeline:
         for item, encoded in items:
             block.append((item, encoded))
             tokens += sum(len(segment.token_ids) for segment in encoded.segments)
-            if tokens >= rows * self._row_tokens or len(block) >= 4 * rows:
+            if tokens >= rows * self.row_tokens or len(block) >= 4 * rows:
                 yield block
                 block, tokens = [], 0
         if block:
@@ -82,7 +82,7 @@ class Pipeline:
             self.padding_tokens += size
             self.on_batch()
 
-        for batch, places in pack(segments, self._row_tokens, self.prefiller.rows_per_batch):
+        for batch, places in pack(segments, self.row_tokens, self.prefiller.rows_per_batch):
             running.append((self.prefiller.start(batch), places, batch.token_ids.size))
             if len(running) > 1:
                 finish_oldest()

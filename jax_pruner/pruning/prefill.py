@@ -41,13 +41,18 @@ def prefill(
     by_token = jnp.moveaxis(states, 0, 2).astype(jnp.float16)
     if head is None:
         return Prefilled(by_token)
+    fields = apply_head(head, states[-1], batch)
+    return Prefilled(by_token, **{name: _on_every_host(x, backbone) for name, x in fields.items()})
+
+
+def apply_head(head: Head, states: Float[Array, "B T D"], batch: Batch) -> dict[str, Array]:
+    """The fields of `Prefilled` that this kind of head adds."""
     if isinstance(head, LineHead):
-        features = jax.vmap(head.features)(states[-1], jnp.asarray(batch.line_ids))
-        return Prefilled(by_token, line_features=_on_every_host(features, backbone))
-    logits = head(states[-1], jnp.asarray(batch.line_counts))
+        return {"line_features": jax.vmap(head.features)(states, jnp.asarray(batch.line_ids))}
+    logits = head(states, jnp.asarray(batch.line_counts))
     voted = vote(logits, jnp.asarray(batch.line_ids))
     masks = (voted >= 0) & (batch.line_ids >= 0)
-    return Prefilled(by_token, *(_on_every_host(x, backbone) for x in (logits, voted, masks)))
+    return {"token_logits": logits, "voted_logits": voted, "line_masks": masks}
 
 
 def _on_every_host(x: Array, backbone: Backbone) -> Array:

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
+from jaxtyping import ArrayLike, Float, Int
 
 from jax_pruner import hosts
 from jax_pruner.backbones import Precision
@@ -25,6 +26,7 @@ from jax_pruner.pruning.policy import Policy
 from jax_pruner.pruning.reader import Reader
 from jax_pruner.pruning.scorer import Scores, fields_for, line_scores
 from jax_pruner.pruning.scores import Scored
+from jax_pruner.pruning.states import StatePruner
 from jax_pruner.pruning.statistics import Statistics
 from jax_pruner.trajectories import Message, Trajectory, read_trajectory
 from jax_pruner.trajectories.rewriting import rewrite_document
@@ -144,6 +146,18 @@ class Pruner:
         pruned = editor.edit(trajectory, scored)
         self.statistics += pruned.statistics
         return pruned
+
+    def prune_from_states(
+        self,
+        text: str,
+        states: Float[ArrayLike, "T D"],
+        starts: Int[ArrayLike, "T"],
+        history: Sequence[Any] = (),
+        call: Any = None,
+    ) -> str:
+        """Prunes an output that an engine has prefilled already: see `StatePruner.prune`."""
+        pruner = StatePruner(self.head, self.manifest, self.reader.encoder.tokenizer, self.policy)
+        return pruner.prune(text, states, starts, history, call)
 
     @property
     def editor(self) -> Editor:

@@ -5,7 +5,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jax_pruner.encoding.gathering import OutputTokens
-from jax_pruner.head.line_head import LineHead
+from jax_pruner.encoding.hints import HINTS
+from jax_pruner.head.line_head import MEMBERS, WIDTH, LineHead
 from jax_pruner.head.saving import Head
 from jax_pruner.head.scores import line_ends, logits_by_line, probabilities
 
@@ -13,6 +14,7 @@ from jax_pruner.head.scores import line_ends, logits_by_line, probabilities
 Scores = dict[int, Float[np.ndarray, "N"]]
 
 _FEWEST_LINES = 2048  # Lines are padded to this times a power of 4, so that few shapes compile.
+FEWEST_LINES_ALONE = 128  # The same, for an output that is scored by itself.
 
 
 def fields_for(head: Head) -> tuple[str, ...]:
@@ -20,16 +22,29 @@ def fields_for(head: Head) -> tuple[str, ...]:
     return ("line_features",) if isinstance(head, LineHead) else ("token_logits", "voted_logits")
 
 
-def line_scores(head: Head, outputs: dict[int, OutputTokens]) -> Scores:
+def line_scores(
+    head: Head, outputs: dict[int, OutputTokens], fewest_lines: int = _FEWEST_LINES
+) -> Scores:
     if isinstance(head, LineHead) and outputs:
-        logits = _across_lines(head, list(outputs.values()))
+        logits = _across_lines(head, list(outputs.values()), fewest_lines)
     else:
         logits = [logits_by_line(o.line_count, o.lines, *o.values) for o in outputs.values()]
     return dict(zip(outputs, map(probabilities, logits), strict=True))
 
 
-def _across_lines(head: LineHead, outputs: list[OutputTokens]) -> list[Float[np.ndarray, "N"]]:
-    counts, size = [output.line_count for output in outputs], _FEWEST_LINES
+def compile_for_lines(head: Head, most: int) -> None:
+    """Compiles what `line_scores` runs for an output alone, of up to so many lines."""
+    size = FEWEST_LINES_ALONE
+    while isinstance(head, LineHead) and size < 4 * most:
+        shapes = [((size, MEMBERS, WIDTH), np.float32), ((size, HINTS), np.float32), ((size,), int)]
+        _score.lower(head, *(np.zeros(*shape) for shape in shapes)).compile()
+        size *= 4
+
+
+def _across_lines(
+    head: LineHead, outputs: list[OutputTokens], size: int
+) -> list[Float[np.ndarray, "N"]]:
+    counts = [output.line_count for output in outputs]
     while size < sum(counts):
         size *= 4
     padding = (0, size - sum(counts))

@@ -1,0 +1,107 @@
+"""The output that an agent has just got, with the chat before it as context only. No JAX."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Bool
+
+from jax_pruner.errors import PrunerError
+from jax_pruner.lines import count_lines, split_lines
+from jax_pruner.pruning import markers
+from jax_pruner.pruning.policy import Policy, PrunedOutput
+from jax_pruner.trajectories import Call, Message, Trajectory, limits
+from jax_pruner.trajectories.formats import chat, fields, inline
+from jax_pruner.trajectories.formats.transcript import Transcript
+from jax_pruner.trajectories.model import Span
+from jax_pruner.trajectories.rewriting import rewrite_value
+
+
+@dataclass(frozen=True)
+class Latest:
+    text: str  # As the scaffold gave it, wrapper included.
+    trajectory: Trajectory  # Its only outputs are the pieces of the tool's own text.
+
+    @classmethod
+    def read(cls, text: str, history: Sequence[Any], call: Any = None) -> Self:
+        """`history` is chat messages. It may end with the turn that makes `call`, or before it."""
+        if limits.is_too_deep([history, call]):
+            raise PrunerError(limits.TOO_DEEP)
+        transcript = Transcript()
+        chat.add_messages(transcript, list(history), ())
+        called = fields.read_call(call) if call else None
+        if called:
+            _add_call(transcript.messages, called)
+        first = len(transcript.messages)
+        transcript.answer({(): text})
+        messages = transcript.finish().messages
+        context = (replace(message, path=None) for message in messages[:first])
+        pieces = (replace(piece, call=called or piece.call) for piece in messages[first:])
+        return cls(text, Trajectory((*context, *pieces)))
+
+    def candidates(self, policy: Policy) -> list[int]:
+        """As `Policy.candidates`, but an earlier copy counts as one even if it was pruned since."""
+        messages = list(self.trajectory.messages)
+        for piece in self.trajectory.outputs.values():
+            lines = split_lines(piece.text)
+            for index, earlier in enumerate(messages):
+                is_same_call = earlier.role == "tool" and earlier.call == piece.call
+                if is_same_call and not earlier.path and _is_cut_from(earlier.text, lines, policy):
+                    messages[index] = replace(earlier, text=piece.text)
+        return policy.candidates(Trajectory(tuple(messages)))
+
+    def start_of(self, index: int) -> int | None:
+        """Where a piece starts in `text`; None if it lies there escaped, as a JSON string."""
+        step, *_ = self.trajectory.outputs[index].path or [Span(0, 0)]
+        return step.start if isinstance(step, Span) else None
+
+    def rewritten(self, outputs: Mapping[int, PrunedOutput]) -> str:
+        texts = {index: output.text for index, output in outputs.items() if not output.kept.all()}
+        return rewrite_value(self.text, self.trajectory.changes(texts))
+
+    def kept(self, outputs: Mapping[int, PrunedOutput]) -> Bool[np.ndarray, "N"]:
+        """Of the lines of `text`. A wrapper's all stay."""
+        kept = np.ones(count_lines(self.text), bool)
+        for index, output in outputs.items():
+            if (start := self.start_of(index)) is not None:
+                kept[self.text.count("\n", 0, start) + np.flatnonzero(~output.kept)] = False
+        return kept
+
+
+def _add_call(messages: list[Message], call: Call) -> None:
+    """Makes the last turn one that calls `call`, unless it does and has no answer yet."""
+    end = len(messages)
+    while end and messages[end - 1].role == "tool":
+        end -= 1
+    if end and (turn := messages[end - 1]).role == "assistant":
+        answered = [output.call for output in messages[end:] if output.part == 0]
+        made = turn.calls or inline.split_calls(turn.text)[1]
+        if made.count(call) > answered.count(call):
+            return
+        if not made and not answered:
+            messages[-1] = replace(turn, calls=(call,))
+            return
+    messages.append(Message("assistant", "", (call,)))
+
+
+def _is_cut_from(pruned: str, lines: list[str], policy: Policy) -> bool:
+    """Whether pruning `lines` can give `pruned`. A client may have added a note after it."""
+    if not markers.is_in(pruned, policy.marker):
+        return False
+    at = 0
+    for line in map(str.rstrip, split_lines(pruned)):
+        if at == len(lines):
+            break
+        stops = [at + 1] if line == lines[at].rstrip() else []
+        if markers.is_in(line, policy.marker):
+            if "{n}" not in policy.marker and "{last}" not in policy.marker:
+                return True  # It does not tell where the gap ends, and whole is the safe side.
+            numbers = map(int, re.findall(r"\d{1,9}", line))
+            ends = (end for n in numbers for end in (at + n, n) if at < end <= len(lines))
+            stops = [e for e in ends if markers.write(policy.marker, at, e, lines).rstrip() == line]
+        if not stops:
+            return False
+        at = stops[0]
+    return at == len(lines)
