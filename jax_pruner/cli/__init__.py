@@ -6,7 +6,18 @@ import sys
 
 import typer
 
-from jax_pruner.cli import convert, evaluate, extract, label, plan, probe, prune, restore, train
+from jax_pruner.cli import (
+    convert,
+    evaluate,
+    extract,
+    label,
+    plan,
+    probe,
+    prune,
+    restore,
+    serve,
+    train,
+)
 from jax_pruner.errors import PrunerError
 
 app = typer.Typer(
@@ -19,6 +30,7 @@ app = typer.Typer(
 )
 app.command("prune")(prune.run)
 app.command("restore")(restore.run)
+app.command("serve")(serve.run)
 app.command("label")(label.run)
 app.command("eval")(evaluate.run)
 app.command("extract")(extract.run)

@@ -26,3 +26,15 @@ Threshold = Annotated[
 ]
 Config = Annotated[str | None, typer.Option(help="A YAML file of settings, as in configs/.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+ExcludeTool = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Leave this tool's outputs whole. May be repeated."),
+]
+Marker = Annotated[
+    str, typer.Option(help="Stands for dropped lines; may hold {n}, {first} and {last}.")
+]
+
+
+def names_in(lists: list[str] | None) -> list[str]:
+    """An option may be repeated, or separate its names with commas."""
+    return [name.strip() for names in lists or () for name in names.split(",")]

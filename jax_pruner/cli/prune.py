@@ -48,16 +48,11 @@ def run(
     ] = None,
     chat_template: Annotated[str | None, _file("A Jinja template for --budget.")] = None,
     keep_last: Annotated[int, typer.Option(min=0, help="Leave the last N outputs whole.")] = 0,
-    exclude_tool: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Leave this tool's outputs whole. May be repeated."),
-    ] = None,
+    exclude_tool: options.ExcludeTool = None,
     keep_used: Annotated[
         bool, typer.Option("--keep-used", help="Keep lines that later turns quote or edit.")
     ] = False,
-    marker: Annotated[
-        str, typer.Option(help="Stands for dropped lines; may hold {n}, {first} and {last}.")
-    ] = "(filtered {n} lines)",
+    marker: options.Marker = "(filtered {n} lines)",
     history: Annotated[
         Literal["original", "pruned"],
         typer.Option(case_sensitive=False, help="What the backbone reads before each output."),
@@ -92,7 +87,7 @@ def run(
         chat_template=chat_template
         and epath.Path(chat_template).read_bytes().decode("utf-8-sig", "replace"),
         keep_last=keep_last,
-        exclude_tools=[name.strip() for names in exclude_tool or () for name in names.split(",")],
+        exclude_tools=options.names_in(exclude_tool),
         keep_used=keep_used,
         marker=marker,
         history=history,
