@@ -15,6 +15,7 @@ from jax_pruner.converters import sources
 from jax_pruner.converters.exporting import formats_for
 from jax_pruner.converters.formats.common import Contents
 from jax_pruner.converters.importing import Place
+from jax_pruner.converters.kinds import KINDS
 from jax_pruner.errors import PrunerError
 from jax_pruner.hub import ModelFiles
 
@@ -41,6 +42,7 @@ def _of_head(contents: Contents) -> dict[str, Any]:
         "format": contents.format,
         "architecture": contents.architecture.model_dump(),
         "width": (width := contents.width),
+        "takes": KINDS[contents.architecture.kind].takes,
         "parameters": sum(tensor.size for tensor in tensors.values()),
         "dtype": max(tensors.values(), key=lambda tensor: tensor.size).dtype.name,
         "unknown_tensors": contents.unknown,

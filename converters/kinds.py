@@ -16,6 +16,7 @@ _SAMPLES = 252
 
 
 class Kind(NamedTuple):
+    takes: str  # For people.
     sized_by: str  # A tensor whose last axis is the backbone's width.
     options: Callable[[Architecture], dict[str, Any]]  # Of its PyTorch module, besides that width.
     # Spread as the head's training set was, going by its tensors.
@@ -56,6 +57,18 @@ def _spread(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
 
 
 KINDS = {
-    "token": Kind("norm.weight", _token_options, _token_inputs, TokenHead.__call__),
-    "line": Kind("mean", _line_options, _line_inputs, _line_logits),
+    "token": Kind(
+        "states [T, D], and line counts [T]",
+        "norm.weight",
+        _token_options,
+        _token_inputs,
+        TokenHead.__call__,
+    ),
+    "line": Kind(
+        f"each line's mean and last state [N, 2, D], and its hints [N, {HINTS}]",
+        "mean",
+        _line_options,
+        _line_inputs,
+        _line_logits,
+    ),
 }

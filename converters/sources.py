@@ -8,7 +8,7 @@ from jax_pruner import storage
 from jax_pruner.converters import layout
 from jax_pruner.converters.formats import common, paper, pretrained, pt2, weights
 from jax_pruner.errors import PrunerError
-from jax_pruner.head.manifest import DEFAULT_HEAD, MANIFEST, WEIGHTS
+from jax_pruner.head.manifest import DEFAULT_HEAD, MANIFEST, WEIGHTS, Manifest
 from jax_pruner.head.saving import load_head
 from jax_pruner.hub import ModelFiles
 
@@ -53,6 +53,8 @@ def read_contents(source: str | os.PathLike[str]) -> common.Contents:
     config = files.json(common.CONFIG) if files.find(common.CONFIG) else None
     if config is not None and not (isinstance(config, dict) and common.MANIFEST_KEY in config):
         raise NotAHeadError(f"{source} is not a head: its {common.CONFIG} describes something else")
+    if config is not None:  # Or its faults would be blamed on the weights.
+        Manifest.from_json(config[common.MANIFEST_KEY], files.path(common.CONFIG))
     if marker == pt2.FILE:
         return pt2.read(files.path(pt2.FILE), config)
     if not files.find(weights.FILE):

@@ -61,6 +61,7 @@ class TextPruner:
         named, window = manifest["reads"]["backbone"], Window(**manifest["reads"]["window"])
         place = (backbone, None) if backbone else (named["name"], named["revision"])
         self.files, self._width = ModelFiles.open(*place), named["width"]
+        ((self._layer, self._normalisation),) = manifest["reads"]["layers"].items()
         self._encoder = replace(Encoder.load(self.files, window), with_hints=self._kind.needs_hints)
 
     def prune(self, messages: Any, threshold: float = 0.5) -> Any:
@@ -109,4 +110,13 @@ class TextPruner:
                 f"the engine gave states of shape {tuple(states.shape)}, not {shape}: "
                 "is a prefix cache or chunked prefill on?"
             )
-        return states[np.flatnonzero(segment.lines >= 0)]
+        states = states[np.flatnonzero(segment.lines >= 0)]
+        # A whole model's last states have the right shape too, and would be scored as nonsense.
+        rms = float(states.float().square().mean(-1).max().sqrt())
+        if self._normalisation == "rms" and abs(rms - 1) > 0.05:
+            raise PrunerError(
+                f"the engine gave states of RMS {rms:.3g}, and this head reads layer {self._layer} "
+                "at RMS 1: serve a copy made by `jax-pruner convert backbone --head`, "
+                "and turn off any normalising of embeddings"
+            )
+        return states

@@ -61,7 +61,7 @@ def test_damaged_config(to, exported, refused, tmp_path):
     (config,) = source.glob("*config.json")
     whole = config.read_text()
     edit_json(config, lambda values: values["jax_pruner"].update(version=99))
-    assert "format version 99" in refused(source)
+    assert f"{config.name} has format version 99" in refused(source)
     config.write_text(whole)
     edit_json(config, lambda values: values["jax_pruner"]["reads"]["backbone"].update(width=64))
     assert "has width 32, but" in refused(source)

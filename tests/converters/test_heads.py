@@ -219,6 +219,7 @@ def test_inspect(heads, exported, tiny_backbone, tmp_path):
     assert facts["exports_to"] == ["transformers", "safetensors", "pt2"]
     facts = json.loads(convert("inspect", exported("line", "pt2"), "--json"))
     assert (facts["architecture"]["kind"], facts["width"]) == ("line", WIDTH)
+    assert f"hints [N, {HINTS}]" in facts["takes"]
     for to in FORMATS:
         assert re.search(rf"^format +{to}$", convert("inspect", exported("last", to)), re.M)
 

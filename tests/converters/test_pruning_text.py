@@ -184,6 +184,9 @@ def test_states_from_an_engine_that_runs_a_cut_backbone(cut, engine, exported, i
     model.use_engine(lambda ids: torch.zeros(len(ids) - 5, 32))
     with pytest.raises(ValueError, match="prefix cache"):
         model.score(CHAT)
+    model.use_engine(lambda ids: torch.nn.functional.normalize(torch.tensor(engine(ids))))
+    with pytest.raises(ValueError, match=r"RMS 0\.177, and this head reads layer 2 at RMS 1"):
+        model.score(CHAT)
 
     model = load(exported("middle", "transformers"), backbone=str(cut))
     assert_same_scores(model.score(CHAT), in_jax("middle")[0])
