@@ -17,7 +17,10 @@ FIRST = f"{noise(20)}{signal(4)}{noise(10)}Error: {HOSTILE}\n{noise(10)}"
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        program = shutil.which("chromium") or shutil.which(playwright.chromium.executable_path)
+        if not program:
+            pytest.skip("needs Chromium: install it, or run `playwright install chromium`")
+        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

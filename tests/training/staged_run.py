@@ -12,7 +12,7 @@ import sys
 from jax_pruner import cli
 from jax_pruner.training import extraction
 
-SHARD_CHARS = 12_000
+SHARD_CHARS = 17_000
 
 
 def signal_before(name, target, call):
