@@ -9,14 +9,16 @@ import numpy as np
 from jaxtyping import Bool
 
 from jax_pruner.errors import PrunerError
-from jax_pruner.lines import count_lines, split_lines
-from jax_pruner.pruning import markers
+from jax_pruner.lines import count_lines, lines_at, split_lines
+from jax_pruner.pruning import guards, markers
 from jax_pruner.pruning.policy import Policy, PrunedOutput
 from jax_pruner.trajectories import Call, Message, Trajectory, limits
 from jax_pruner.trajectories.formats import chat, fields, inline
 from jax_pruner.trajectories.formats.transcript import Transcript
 from jax_pruner.trajectories.model import Span
 from jax_pruner.trajectories.rewriting import rewrite_value
+
+_RECENT_OUTPUTS = 4 * guards.REPEAT_TURNS  # Of one call. A turn may hold a few.
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,19 @@ class Latest:
     def candidates(self, policy: Policy) -> list[int]:
         """As `Policy.candidates`, but an earlier copy counts as one even if it was pruned since."""
         messages = list(self.trajectory.messages)
-        for piece in self.trajectory.outputs.values():
-            lines = split_lines(piece.text)
-            for index, earlier in enumerate(messages):
-                is_same_call = earlier.role == "tool" and earlier.call == piece.call
-                if is_same_call and not earlier.path and _is_cut_from(earlier.text, lines, policy):
-                    messages[index] = replace(earlier, text=piece.text)
+        if not (wanted := policy.candidates(self.trajectory)):
+            return []
+        call = messages[wanted[0]].call
+        earlier = [
+            index
+            for index, message in enumerate(messages)
+            if message.role == "tool" and message.path is None and message.call == call
+        ]
+        for text in [messages[index].text for index in wanted]:
+            lines = split_lines(text)
+            for index in earlier[-_RECENT_OUTPUTS:]:
+                if _is_cut_from(messages[index].text, lines, policy.marker):
+                    messages[index] = replace(messages[index], text=text)
         return policy.candidates(Trajectory(tuple(messages)))
 
     def start_of(self, index: int) -> int | None:
@@ -64,9 +73,11 @@ class Latest:
     def kept(self, outputs: Mapping[int, PrunedOutput]) -> Bool[np.ndarray, "N"]:
         """Of the lines of `text`. A wrapper's all stay."""
         kept = np.ones(count_lines(self.text), bool)
-        for index, output in outputs.items():
-            if (start := self.start_of(index)) is not None:
-                kept[self.text.count("\n", 0, start) + np.flatnonzero(~output.kept)] = False
+        starts = {i: start for i in outputs if (start := self.start_of(i)) is not None}
+        for index, line in zip(
+            starts, lines_at(self.text, np.array([*starts.values()])), strict=True
+        ):
+            kept[line + np.flatnonzero(~outputs[index].kept)] = False
         return kept
 
 
@@ -86,21 +97,27 @@ def _add_call(messages: list[Message], call: Call) -> None:
     messages.append(Message("assistant", "", (call,)))
 
 
-def _is_cut_from(pruned: str, lines: list[str], policy: Policy) -> bool:
-    """Whether pruning `lines` can give `pruned`. A client may have added a note after it."""
-    if not markers.is_in(pruned, policy.marker):
+def _is_cut_from(pruned: str, lines: list[str], marker: str) -> bool:
+    """Whether pruning `lines` can give `pruned`.
+
+    The paper's clients may add a note after it, and take the range out of its last marker.
+    """
+    if not markers.is_in(pruned, marker):
         return False
     at = 0
+
+    def forms(stop: int) -> tuple[str, str]:
+        return markers.write(marker, at, stop, lines).rstrip(), markers.PAPER.format(n=stop - at)
+
     for line in map(str.rstrip, split_lines(pruned)):
         if at == len(lines):
             break
         stops = [at + 1] if line == lines[at].rstrip() else []
-        if markers.is_in(line, policy.marker):
-            if "{n}" not in policy.marker and "{last}" not in policy.marker:
+        if markers.is_in(line, marker):
+            if "{n}" not in marker and "{last}" not in marker:
                 return True  # It does not tell where the gap ends, and whole is the safe side.
-            numbers = map(int, re.findall(r"\d{1,9}", line))
-            ends = (end for n in numbers for end in (at + n, n) if at < end <= len(lines))
-            stops = [e for e in ends if markers.write(policy.marker, at, e, lines).rstrip() == line]
+            ends = (end for n in map(int, re.findall(r"\d{1,9}", line)) for end in (at + n, n))
+            stops = [end for end in ends if at < end <= len(lines) and line in forms(end)]
         if not stops:
             return False
         at = stops[0]

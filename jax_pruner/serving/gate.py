@@ -46,7 +46,7 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        exchange, route = _Exchange(scope, receive, send), _ROUTES.get(scope["path"], "other")
+        exchange, route = _Exchange(scope, receive, send), _ROUTES.get(scope["path"], "proxy")
         try:
             is_open = route == "health" and scope["method"] == "GET"
             refusal = None if is_open else access.refusal(MutableHeaders(scope=scope), self._key)

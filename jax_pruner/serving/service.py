@@ -4,9 +4,11 @@ Its state belongs to the event loop, which leaves heavy steps to threads.
 """
 
 import asyncio
+import functools
 import hashlib
 import sys
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -58,6 +60,8 @@ class Service:
         self._results = cachetools.LRUCache[bytes, Result](limits.result_bytes, _size)
         self._jobs: dict[bytes, _Job] = {}  # By the key of each output that one is scoring.
         self._queued = 0
+        # Its own, so that a request which needs no scoring never waits for a thread.
+        self._threads = ThreadPoolExecutor(4)
         self.metrics.queue.set_function(lambda: self._queued)
         self.metrics.cache_bytes.labels("results").set_function(lambda: self._results.currsize)
 
@@ -152,10 +156,11 @@ class Service:
         results = {index: too_long for index in wanted if count_lines(messages[index].text) > most}
         self.metrics.failures.labels("too_long").inc(len(results))
         encode = self.pruner.reader.encoder.encode
-        encoded = await asyncio.to_thread(encode, messages, {*wanted} - results.keys())
+        aside = functools.partial(asyncio.get_running_loop().run_in_executor, self._threads)
+        encoded = await aside(encode, messages, {*wanted} - results.keys())
         outputs = await self.batcher.prefill(encoded)
         for index in encoded.line_counts:
-            results[index] = await asyncio.to_thread(self._cut, messages[index], outputs[index])
+            results[index] = await aside(self._cut, messages[index], outputs[index])
             self.metrics.outputs.labels("prefill").inc()
         return results
 

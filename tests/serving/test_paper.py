@@ -3,9 +3,14 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from jax_pruner import Policy
+from jax_pruner.pruning import markers
+from jax_pruner.pruning.latest import Latest
 from tests import helpers
 from tests.pruning.texts import chat, kept_lines, noise, outputs_in, signal
 from tests.serving.running import request_for
@@ -84,8 +89,8 @@ def test_a_wrapper_stays_and_its_lines_are_counted(server):
     assert json.loads(reply["pruned_code"]) == {"returncode": 0, "output": PRUNED}
 
 
-def test_a_repeat_is_known_by_its_pruned_copy_even_with_a_note_after_it(server):
-    history = chat(f"{PRUNED}\n<note>Ask again to see it all.</note>")
+def test_a_repeat_is_known_by_its_pruned_copy_as_the_papers_clients_keep_it(server):
+    history = chat(PRUNED.replace(": 26-55", "") + "\n<note>Ask again to see it all.</note>")
     assert server.prune(TEXT, history=history).json()["pruned_code"] == TEXT
     other = TEXT.replace(signal(5), signal(5, 1))
     assert not all(kept_lines(other, server.prune(other, history=history).json()["pruned_code"]))
@@ -120,3 +125,17 @@ def test_a_malformed_body_is_refused_by_name(server):
     ]:
         reply = server.http.post("/prune", content=body)
         assert reply.status_code == status and cause in reply.json()["error"]["message"]
+
+
+@given(
+    unwanted=st.lists(st.booleans(), min_size=10, max_size=40),
+    marker=st.sampled_from([markers.PAPER, "[{first}..{last}]", "<{n} of them, 2 go>", "[cut]"]),
+    end=st.sampled_from(["\n", "\r\n"]),
+)
+def test_any_pruned_copy_marks_a_repeat(pruners, unwanted, marker, end):
+    policy, tokenizer = Policy(marker=marker, min_chars=1), pruners["token"].editor.tokenizer
+    text = noise(len(unwanted)).replace("\n", end)
+    history = chat(policy.apply(text, 1.0 - np.array(unwanted), tokenizer).text)
+    same, other = (helpers.turn("", command)[0] for command in ("cat part0", "cat other"))
+    assert not Latest.read(text, [*history, same]).candidates(policy)
+    assert Latest.read(text, [*history, other]).candidates(policy)
