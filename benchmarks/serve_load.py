@@ -68,7 +68,7 @@ def act(http: httpx2.Client, rng: random.Random, chat: Chat, expected: str) -> s
 
 
 def main(
-    chats: Path, head: str | None = None, clients: int = 32, seconds: int = 120, count: int = 800
+    chats: Path, head: str | None = None, clients: int = 32, seconds: int = 120, count: int = 2400
 ) -> None:
     cases = distinct_chats(chats, count)
     expected = [outputs_in(c)[0] for c in Pruner.from_pretrained(head).prune_many(cases)]
