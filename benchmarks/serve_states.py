@@ -36,14 +36,15 @@ def main(chats: Path, head: str | None = None, outputs: int = 6) -> None:
                 continue
             if not Latest.read(text := whole[: starts[length]], history).candidates(pruner.policy):
                 continue
-            started = time.perf_counter()
-            states = np.asarray(backbone(ids[None, :length]))[0]
-            prefilled = time.perf_counter()
-            pruner.prune_from_states(text, states, starts[:length], history)
+            for _ in range(2):  # The first may compile.
+                started = time.perf_counter()
+                states = np.asarray(backbone(ids[None, :length]))[0]
+                prefilled = time.perf_counter()
+                pruner.prune_from_states(text, states, starts[:length], history)
             times.append((prefilled - started, time.perf_counter() - prefilled))
-            if len(times) > outputs:
+            if len(times) == outputs:
                 break
-        prefill, pruning = 1000 * np.mean(times[1:], axis=0)  # The first compiles.
+        prefill, pruning = 1000 * np.mean(times, axis=0)
         print(f"| {length:,} | {prefill:.0f} ms | {pruning:.1f} ms | {pruning / prefill:.1%} |")
 
 
