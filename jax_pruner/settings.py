@@ -70,7 +70,7 @@ class Stored(Settings):
             raise PrunerError(f"{source} does not describe a {cls.FORMAT}")
         if (version := values.pop("version", None)) not in range(1, cls.VERSION + 1):
             raise PrunerError(
-                f"{source} has format version {version}, and this release reads up to "
+                f"{source} has format version {version!r}, and this release reads up to "
                 f"{cls.VERSION}: upgrade jax-pruner"
             )
         return cls.parse(values, source)

@@ -48,12 +48,14 @@ class RunConfig(Settings):
     def load(cls, path: str | None, **overrides: Any) -> Self:
         """Reads a YAML file, if one is named. Overrides that are None are ignored."""
         try:
-            values = yaml.safe_load(epath.Path(path).read_bytes()) or {} if path else {}
+            values = yaml.safe_load(epath.Path(path).read_bytes()) if path else {}
         except (yaml.YAMLError, RecursionError) as error:
             raise PrunerError(
                 f"{path} is not valid YAML: {' '.join(str(error).split())}"
             ) from error
-        values = cls.parse(values, path).model_dump(exclude_unset=True)
+        if values is None:
+            raise PrunerError(f"{path} holds no settings")
+        values = cls.parse(_lower_keywords(values), path).model_dump(exclude_unset=True)
         for key, value in overrides.items():
             if value is not None and key in Training.model_fields:
                 values["training"] = values.get("training", {}) | {key: value}
@@ -73,3 +75,11 @@ class RunConfig(Settings):
             "window": self.window,
         }
         return StateSpec.parse(values, "")
+
+
+def _lower_keywords(value: Any, key: object = None) -> Any:
+    if isinstance(value, dict):
+        return {key: _lower_keywords(inner, key) for key, inner in value.items()}
+    return (
+        value.lower() if isinstance(value, str) and key not in ("backbone", "revision") else value
+    )

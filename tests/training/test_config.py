@@ -32,6 +32,7 @@ def test_the_papers_presets_hold_its_recipe(name):
         ("training: {loss: hinge}", "training.loss"),
         ("training: {dropout: 1}", "training.dropout"),
         ("a: [", "not valid YAML"),
+        ("", "holds no settings"),
         ("- 1", "dictionary"),
     ],
 )
@@ -43,7 +44,7 @@ def test_faults_are_named(tmp_path, text, cause):
 
 def test_a_file_saved_on_windows_and_a_bare_exponent_are_read(tmp_path):
     (path := tmp_path / "config.yaml").write_bytes(
-        b"\xef\xbb\xbftraining:\r\n  learning_rate: 3e-5\r\n"
+        b"\xef\xbb\xbftraining:\r\n  learning_rate: 3e-5\r\n  loss: BCE\r\n"
     )
     training = RunConfig.load(str(path), epochs=7).training
-    assert (training.learning_rate, training.epochs) == (3e-5, 7)
+    assert (training.learning_rate, training.epochs, training.loss) == (3e-5, 7, "bce")
