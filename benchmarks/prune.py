@@ -19,6 +19,7 @@ from pathlib import Path
 import typer
 from measuring import JAX_PRUNER, measure
 
+EXAMPLE = Path(__file__).parents[1] / "examples/trajectory.json"
 IN_PYTORCH = """
 import json, sys, transformers
 model = transformers.AutoModel.from_pretrained(sys.argv[1], trust_remote_code=True)
@@ -58,23 +59,22 @@ def main(chats: Path, trajectories: int = 4, peers: bool = True) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         rows = first_rows(chats, trajectories, folder / "rows.jsonl")
-        ours = (*JAX_PRUNER, "prune", rows, "-o", folder / "out.jsonl", "--json", "--overwrite")
+        ours = (*JAX_PRUNER, "prune", rows, "-o", folder / "out.jsonl", "--json")
         runs = {}
         if peers:
             with multiprocessing.Pool(1) as pool:
                 pool.apply(export_heads, [folder])
             torch = (sys.executable, "-c", IN_PYTORCH)
+            alike = (*torch, folder / "default", rows)
             runs = {
                 "The paper's procedure, transformers": (*torch, folder / "paper", rows, "float32"),
-                "Our windows and layers, transformers, float32": (
-                    *(*torch, folder / "default", rows, "float32"),
-                ),
-                "Our windows and layers, transformers, bfloat16": (
-                    *(*torch, folder / "default", rows, "bfloat16"),
-                ),
+                "Our windows and layers, transformers, float32": (*alike, "float32"),
+                "Our windows and layers, transformers, bfloat16": (*alike, "bfloat16"),
                 "jax-pruner prune --precision float32": (*ours, "--precision", "float32"),
             }
         runs["jax-pruner prune"] = ours
+        for precision in ("float32", "int8") if peers else ("int8",):  # Download and compile.
+            measure(*JAX_PRUNER, "prune", EXAMPLE, "--precision", precision)
         results = {title: measure(*command) for title, command in runs.items()}
     slowest = max(result.seconds for result in results.values())
     for title, (seconds, peak_mb, _) in results.items():

@@ -1,5 +1,6 @@
 """One optimiser step and one validation step, under pmap. The head is replicated."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,14 +11,17 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jax_pruner.head.layers import NO_DROPOUT, Dropout, Statistic
-from jax_pruner.head.line_head import LineHead
+from jax_pruner.head.line_head import MEMBERS, LineHead
 from jax_pruner.head.saving import Head
 from jax_pruner.head.voting import vote
+from jax_pruner.training import losses
 from jax_pruner.training.batches import Batch
 from jax_pruner.training.config import Training
-from jax_pruner.training.losses import CorpusRates, output_losses
+from jax_pruner.training.losses import CorpusRates
 
 _AXIS = "devices"
+_TILE = 1024  # Tokens.
+Sums = Float[Array, "M 2 outputs"]  # By member of the head, and by class.
 Weights = dict[str, Any]
 
 
@@ -45,6 +49,7 @@ class Steps:
         self._graph, self._statistics = nnx.graphdef(head), nnx.state(head, Statistic)
         parameters = nnx.state(head, nnx.Param)
         self._settings, self._rates = settings, rates
+        self._is_tiled = not isinstance(head, LineHead)  # Which must see each output whole.
         self._optimiser = optax.chain(
             optax.clip_by_global_norm(settings.clip_norm),
             optax.adamw(schedule(settings, steps), weight_decay=settings.weight_decay),
@@ -59,22 +64,52 @@ class Steps:
     def head(self, weights: Weights) -> Head:
         return nnx.merge(self._graph, weights, self._statistics, copy=True)
 
-    def loss(self, weights: Weights, batch: Batch, key: Array) -> Float[Array, ""]:
-        """One device's part of the mean over the whole step's outputs."""
-        settings, outputs = self._settings, self._settings.outputs_per_step
-        logits = self._logits(weights, batch, Dropout(settings.dropout, key))
-        labels, output_ids = jnp.asarray(batch.labels), jnp.asarray(batch.output_ids)
-        losses = jax.vmap(
-            lambda own: output_losses(settings.loss, own, labels, output_ids, outputs, self._rates)
-        )(logits)
-        return losses.mean(axis=0).sum() / outputs
+    def loss_and_gradients(
+        self, weights: Weights, batch: Batch, key: Array
+    ) -> tuple[Float[Array, ""], Weights]:
+        """One device's part of the mean over the whole step's outputs.
+
+        A token head goes tile by tile, so that its activations stay in cache and padding is
+        skipped. The loss's slope in each sum is known first, so a tile needs only one pass.
+        """
+        name, outputs = self._settings.loss, self._settings.outputs_per_step
+        row: Any = jax.tree.map(jnp.asarray, batch)
+        counts = losses.class_sums(1.0, row.labels, row.output_ids, outputs)
+        size = math.gcd(len(row.labels), _TILE) if self._is_tiled else len(row.labels)
+        tiles = -(-jnp.sum(row.output_ids >= 0) // size)
+
+        def loss(sums: Sums) -> Float[Array, ""]:
+            each = jax.vmap(lambda own: losses.output_losses(name, own, counts, self._rates))
+            return each(sums).mean()
+
+        def sums_of(weights: Weights, number: Array) -> Sums:
+            tile = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, number * size, size), row)
+            dropout = Dropout(self._settings.dropout, key)
+            dropout = dropout.fork(number) if self._is_tiled else dropout
+            terms = losses.terms(name, self._logits(weights, tile, dropout), tile.labels)
+            by_member = jax.vmap(losses.class_sums, in_axes=(0, None, None, None))
+            return by_member(terms, tile.labels, tile.output_ids, outputs)
+
+        def total(of_tile: Callable[[Array], Any], zero: Any) -> Any:
+            return jax.lax.fori_loop(0, tiles, lambda n, x: optax.tree.add(x, of_tile(n)), zero)
+
+        def with_gradients(number: Array) -> tuple[Sums, Weights]:
+            sums, pull_back = jax.vjp(lambda weights: sums_of(weights, number), weights)
+            return sums, pull_back(slopes)[0]
+
+        sums = zero = jnp.zeros((1 if self._is_tiled else MEMBERS, 2, outputs))
+        if name in losses.OVERLAP_LOSSES:
+            sums = total(lambda number: sums_of(weights, number), zero)
+        slopes = jax.grad(loss)(sums)
+        sums, gradients = total(with_gradients, (zero, optax.tree.zeros_like(weights)))
+        return loss(sums), gradients
 
     def _train(
         self, learner: Learner, batch: Batch, stopping: Bool[Array, ""]
     ) -> tuple[Learner, Report]:
         next_key, key = jax.random.split(learner.key)
         key = jax.random.fold_in(key, jax.lax.axis_index(_AXIS))
-        local = jax.value_and_grad(self.loss)(learner.weights, batch, key)
+        local = self.loss_and_gradients(learner.weights, batch, key)
         (loss, gradients), stops = jax.lax.psum((local, stopping.astype(jnp.int32)), _AXIS)
         updates, optimiser = self._optimiser.update(gradients, learner.optimiser, learner.weights)
         norm = optax.tree.norm(gradients)

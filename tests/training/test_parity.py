@@ -59,17 +59,16 @@ def torch_loss(twin, examples, name):
 
 
 @pytest.mark.parametrize("name", LOSSES)
-def test_loss_and_gradients_match_pytorch_however_outputs_fall_on_devices(name):
+def test_loss_and_gradients_match_pytorch_however_outputs_fall_on_devices(name, monkeypatch):
+    monkeypatch.setattr("jax_pruner.training.step._TILE", 16)  # Outputs span tiles.
     split = RandomSplit()
     steps, twin = both(Training(loss=name, dropout=0, outputs_per_step=len(split)))
     expected = torch_loss(twin, split, name)
     expected.backward()
     batch, _ = build_batch(split, range(len(split)), devices=4, mine=slice(None))
 
-    def total(weights):
-        return jax.vmap(lambda row: steps.loss(weights, row, None))(batch).sum()
-
-    loss, gradients = jax.jit(jax.value_and_grad(total))(steps.initial.weights)
+    each = jax.jit(jax.vmap(lambda row: steps.loss_and_gradients(steps.initial.weights, row, None)))
+    loss, gradients = jax.tree.map(lambda x: x.sum(axis=0), each(batch))
     np.testing.assert_allclose(loss, expected.item(), rtol=1e-5)
     found = in_torch_layout(steps.head(gradients))
     for key, parameter in twin.named_parameters():

@@ -19,20 +19,13 @@ COMMIT = "orbax.checkpoint._src.path.atomicity.AtomicRenameTemporaryPath.finaliz
 
 @pytest.fixture(scope="module")
 def command(sharded_features, tmp_path_factory):
-    def arguments(folder, dropout):
+    def arguments(folder, dropout, kind="line"):
         config = tmp_path_factory.mktemp("config") / "config.yaml"
         settings = {"epochs": 2, "outputs_per_step": 5, "learning_rate": 0.01, "dropout": dropout}
-        config.write_text(json.dumps({"training": settings}))
-        return [
-            "train",
-            sharded_features,
-            "-o",
-            folder,
-            "--config",
-            config,
-            "--checkpoint-steps",
-            3,
-        ]
+        settings["loss"] = "balanced_focal" if kind == "token" else "pooled_bce"
+        config.write_text(json.dumps({"head": {"kind": kind}, "training": settings}))
+        options = ["--config", config, "--checkpoint-steps", 3]
+        return ["train", sharded_features, "-o", folder, *options]
 
     return arguments
 
@@ -58,6 +51,13 @@ def test_eight_devices_give_the_same_head_as_one(command, without_dropout, tmp_p
     assert_same_head(tmp_path, without_dropout)
 
 
+def test_eight_devices_give_the_same_token_head_as_one(command, tmp_path):
+    helpers.finish(
+        *(helpers.start(*command(tmp_path / f"{n}", 0, "token"), devices=n) for n in (1, 8))
+    )
+    assert_same_head(tmp_path / "8", tmp_path / "1")
+
+
 def test_two_hosts_stop_together_and_resume_to_the_same_head(command, without_dropout, tmp_path):
     arguments = command(tmp_path, 0)
     stopped = helpers.start_hosts(f"SIGTERM@{STEP}@4", *arguments, module=STAGED)
@@ -68,7 +68,8 @@ def test_two_hosts_stop_together_and_resume_to_the_same_head(command, without_dr
 
 def test_killed_runs_resume_to_the_same_bytes(command, tmp_path):
     unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
-    helpers.finish(helpers.start(*command(unbroken, 0.4)))
+    helpers.finish(helpers.start(*command(unbroken, 0.4, "token")))
+    arguments = command(broken, 0.4, "token")
     points = [
         (f"SIGTERM@{STEP}@1", 143),
         (f"SIGKILL@{COMMIT}@2", -signal.SIGKILL),  # In the middle of a save.
@@ -76,9 +77,9 @@ def test_killed_runs_resume_to_the_same_bytes(command, tmp_path):
         ("SIGKILL@jax_pruner.head.manifest.Manifest.write@1", -signal.SIGKILL),
     ]
     for point, status in points:
-        helpers.finish(helpers.start(point, *command(broken, 0.4), module=STAGED), status=status)
+        helpers.finish(helpers.start(point, *arguments, module=STAGED), status=status)
         assert not (broken / "head.json").exists()
-    helpers.finish(helpers.start(*command(broken, 0.4)))
+    helpers.finish(helpers.start(*arguments))
     for name in (WEIGHTS, "head.json", "metrics.jsonl"):
         assert (broken / name).read_bytes() == (unbroken / name).read_bytes(), name
 
