@@ -79,7 +79,7 @@ def _from_model(
         next(read_rows(source))  # The wrong file is refused before a model is loaded for it.
 
     from jax_pruner import Pruner, hosts
-    from jax_pruner.pruning.scoring import Scoring
+    from jax_pruner.pruning.job_scoring import Scoring
 
     hosts.start()
     pruner = Pruner.from_pretrained(

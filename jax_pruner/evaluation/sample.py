@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jax_pruner.encoding.tokenizer import Tokenizer
-from jax_pruner.pruning.scores import Scored
+from jax_pruner.pruning.scored import Scored
 from jax_pruner.pruning.usage import used_lines
 from jax_pruner.trajectories import Trajectory
 

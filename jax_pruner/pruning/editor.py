@@ -14,7 +14,7 @@ from jax_pruner.errors import PrunerError
 from jax_pruner.hub import ModelFiles
 from jax_pruner.pruning import budget, usage
 from jax_pruner.pruning.policy import Policy, PrunedOutput, line_tokens, recount, whole
-from jax_pruner.pruning.scores import Scored
+from jax_pruner.pruning.scored import Scored
 from jax_pruner.pruning.statistics import Statistics
 from jax_pruner.trajectories.model import JsonPath, Trajectory
 

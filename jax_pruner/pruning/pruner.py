@@ -24,8 +24,8 @@ from jax_pruner.pruning import blocks
 from jax_pruner.pruning.editor import Editor, Pruned
 from jax_pruner.pruning.policy import Policy
 from jax_pruner.pruning.reader import Reader
-from jax_pruner.pruning.scorer import Scores, fields_for, line_scores
-from jax_pruner.pruning.scores import Scored
+from jax_pruner.pruning.readout import Scores, fields_for, line_scores
+from jax_pruner.pruning.scored import Scored
 from jax_pruner.pruning.states import StatePruner
 from jax_pruner.pruning.statistics import Statistics
 from jax_pruner.trajectories import Message, Trajectory, read_trajectory

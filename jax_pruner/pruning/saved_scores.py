@@ -11,7 +11,7 @@ from jax_pruner.hub import ModelFiles
 from jax_pruner.pruning import keyed
 from jax_pruner.pruning.editor import Editor, Pruned
 from jax_pruner.pruning.policy import Policy
-from jax_pruner.pruning.scores import Scored
+from jax_pruner.pruning.scored import Scored
 from jax_pruner.trajectories.files import Row
 
 KIND = keyed.Kind("jax-pruner scores", 1)

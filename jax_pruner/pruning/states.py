@@ -26,7 +26,7 @@ from jax_pruner.pruning.latest import Latest
 from jax_pruner.pruning.policy import Policy
 from jax_pruner.pruning.prefill import apply_head
 from jax_pruner.pruning.reader import identify, refuse_mismatch
-from jax_pruner.pruning.scorer import FEWEST_LINES_ALONE, fields_for, line_scores
+from jax_pruner.pruning.readout import FEWEST_LINES_ALONE, fields_for, line_scores
 from jax_pruner.trajectories import Message
 
 FEWEST_TOKENS = 512  # States are padded to this times a power of 2, so that few shapes compile.

@@ -13,7 +13,7 @@ from jax_pruner.encoding.gathering import OutputTokens
 from jax_pruner.encoding.packing import ALIGNMENT, aligned
 from jax_pruner.encoding.template import Prompt
 from jax_pruner.pruning.pruner import Pruner
-from jax_pruner.pruning.scorer import fields_for
+from jax_pruner.pruning.readout import fields_for
 from jax_pruner.serving.limits import Limits
 from jax_pruner.serving.metrics import Metrics
 from jax_pruner.serving.prefixes import PrefixPipeline

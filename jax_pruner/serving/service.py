@@ -21,7 +21,7 @@ from jax_pruner.errors import PrunerError
 from jax_pruner.lines import count_lines
 from jax_pruner.pruning.policy import PrunedOutput
 from jax_pruner.pruning.pruner import Pruner
-from jax_pruner.pruning.scorer import FEWEST_LINES_ALONE, compile_for_lines, line_scores
+from jax_pruner.pruning.readout import FEWEST_LINES_ALONE, compile_for_lines, line_scores
 from jax_pruner.serving import failures
 from jax_pruner.serving.batching import Batcher
 from jax_pruner.serving.limits import Busy, Limits

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from jax_pruner import Policy
 from jax_pruner.pruning.editor import Editor
-from jax_pruner.pruning.scores import Scored
+from jax_pruner.pruning.scored import Scored
 from jax_pruner.trajectories import read_trajectory
 from tests import helpers
 from tests.pruning.texts import chat, noise, outputs_in, signal

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 
-from jax_pruner.pruning.scores import Scored
+from jax_pruner.pruning.scored import Scored
 from jax_pruner.trajectories import read_trajectory
 from tests import helpers
 from tests.pruning.texts import chat, kept_lines, noise, outputs_in, signal

@@ -36,7 +36,7 @@ def in_one_go(prune_command, monkeypatch):
 @pytest.mark.parametrize(
     ("place", "least_reused"),
     [
-        ("jax_pruner.pruning.scoring:save_block:1", 0),
+        ("jax_pruner.pruning.job_scoring:save_block:1", 0),
         ("os:fsync:4", 2),  # While a block is being saved.
         ("jax_pruner.trajectories.files:rewrite_source:25", 5),  # Amid the output.
         ("jax_pruner.report._Report:page:1", 7),  # The output is there, but no side file is.

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from jax_pruner import Policy, PrunerError
 from jax_pruner.lines import count_lines
 from jax_pruner.pruning.editor import Editor
-from jax_pruner.pruning.scores import Scored
+from jax_pruner.pruning.scored import Scored
 from jax_pruner.trajectories import read_trajectory
 from jax_pruner.trajectories.rewriting import rewrite_document
 from tests.pruning.texts import chat, kept_lines, noise
