@@ -50,16 +50,20 @@ def export_heads(folder: Path) -> None:
 
 
 def first_rows(chats: Path, count: int, path: Path) -> Path:
+    """A file with too few is repeated."""
     with (gzip.open if chats.suffix == ".gz" else open)(chats, "rb") as rows:
-        path.write_bytes(b"".join(itertools.islice(rows, count)))
+        with path.open("wb") as out:
+            out.writelines(itertools.islice(itertools.cycle(rows), count))
     return path
 
 
-def main(chats: Path, trajectories: int = 4, peers: bool = True) -> None:
+def main(chats: Path, trajectories: int = 4, peers: bool = True, head: str = "") -> None:
+    """HEAD replaces the default in jax-pruner's own rows."""
+    prune = (*JAX_PRUNER, "prune", *(("--head", head) if head else ()))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         rows = first_rows(chats, trajectories, folder / "rows.jsonl")
-        ours = (*JAX_PRUNER, "prune", rows, "-o", folder / "out.jsonl", "--json")
+        ours = (*prune, rows, "-o", folder / "out.jsonl", "--json")
         runs = {}
         if peers:
             with multiprocessing.Pool(1) as pool:
@@ -74,7 +78,7 @@ def main(chats: Path, trajectories: int = 4, peers: bool = True) -> None:
             }
         runs["jax-pruner prune"] = ours
         for precision in ("float32", "int8") if peers else ("int8",):  # Download and compile.
-            measure(*JAX_PRUNER, "prune", EXAMPLE, "--precision", precision)
+            measure(*prune, EXAMPLE, "--precision", precision)
         results = {title: measure(*command) for title, command in runs.items()}
     slowest = max(result.seconds for result in results.values())
     for title, (seconds, peak_mb, _) in results.items():
