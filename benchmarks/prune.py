@@ -51,9 +51,9 @@ def export_heads(folder: Path) -> None:
 
 def first_rows(chats: Path, count: int, path: Path) -> Path:
     """A file with too few is repeated."""
-    with (gzip.open if chats.suffix == ".gz" else open)(chats, "rb") as rows:
-        with path.open("wb") as out:
-            out.writelines(itertools.islice(itertools.cycle(rows), count))
+    opener = gzip.open if chats.suffix == ".gz" else open
+    with opener(chats, "rb") as rows, path.open("wb") as out:
+        out.writelines(itertools.islice(itertools.cycle(rows), count))
     return path
 
 
