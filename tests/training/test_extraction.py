@@ -60,7 +60,7 @@ def test_killed_runs_resume_to_the_same_bytes(
     sharded_features, extract_arguments, tmp_path, monkeypatch
 ):
     points = [
-        ("SIGKILL@safetensors.numpy.save@14", -signal.SIGKILL),  # Within the second shard.
+        ("SIGKILL@safetensors.numpy.save@20", -signal.SIGKILL),  # Within the second shard.
         ("SIGTERM@safetensors.numpy.save@3", 143),
         ("SIGKILL@jax_pruner.storage.write_json@2", -signal.SIGKILL),  # Records, but no index.
     ]
