@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jax_pruner.backbones import sharding
 from jax_pruner.backbones.chunks import BLOCK, Chunk, chunk_size, round_up, segment_positions
+from jax_pruner.backbones.compiling import tuned_jit
 from jax_pruner.backbones.config import AttentionConfig, BackboneConfig, Precision
 from jax_pruner.backbones.layers.decoder import Caches, LayerStack
 from jax_pruner.backbones.layers.linear import float_type
@@ -65,7 +66,7 @@ class Backbone(nnx.Module):
         """If so, every host must make the same calls with the same tokens."""
         return isinstance(self.mesh, Mesh) and self.mesh.is_multi_process
 
-    @jax.jit
+    @tuned_jit
     def __call__(
         self, token_ids: Int[ArrayLike, "B T"], segment_ids: Int[ArrayLike, "B T"] | None = None
     ) -> Float[Array, "B T D"]:
@@ -120,7 +121,7 @@ class Backbone(nnx.Module):
         states, caches = self._extend(tokens, before, past and past.caches, capacity)
         return states[:, :length], Past(before + added, caches)
 
-    @functools.partial(jax.jit, static_argnames="capacity")
+    @functools.partial(tuned_jit, static="capacity")
     def _extend(
         self, tokens: _Tokens, lengths: Array, caches: Caches | None, capacity: int
     ) -> tuple[Float[Array, "B T D"], Caches]:

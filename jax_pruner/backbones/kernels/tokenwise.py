@@ -16,4 +16,9 @@ def tokenwise(
     """`function(x)`, on a CPU in tiles whose intermediate values stay in cache."""
     if platform != "cpu" or (x.shape[0] * x.shape[1]) % _CPU_TILE:
         return function(x)
-    return jax.lax.map(function, x.reshape(-1, _CPU_TILE, x.shape[-1])).reshape(x.shape)
+    tiles = x.reshape(-1, _CPU_TILE, x.shape[-1])
+
+    def in_place(index: Array, tiles: Array) -> Array:
+        return tiles.at[index].set(function(tiles[index]))
+
+    return jax.lax.fori_loop(0, len(tiles), in_place, tiles).reshape(x.shape)

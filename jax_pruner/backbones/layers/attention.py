@@ -8,6 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from jax_pruner.backbones.chunks import BLOCK, Chunk, append, latest, round_up
+from jax_pruner.backbones.compiling import unfused
 from jax_pruner.backbones.config import AttentionConfig, NormConfig, Precision
 from jax_pruner.backbones.kernels.attention import Visibility, attend
 from jax_pruner.backbones.layers.linear import Linear, float_type
@@ -48,7 +49,7 @@ class Attention(nnx.Module):
         v = self.v_proj(x).reshape(*tokens, key_heads, -1) * config.value_scale
         if self.q_norm and self.k_norm:
             q, k = self.q_norm(q), self.k_norm(k)
-        angles = chunk.angles[config.rotary]
+        (q, k), angles = unfused((q, k), chunk.platform), chunk.angles[config.rotary]
         q, k = rotate(q, angles) * config.key_size**-0.5, rotate(k, angles)
 
         fresh = KeyValues(*(x.astype(self.dtype).swapaxes(1, 2) for x in (k, v)))

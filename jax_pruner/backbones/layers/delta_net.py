@@ -5,9 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from jax_pruner.backbones.chunks import Chunk, distance_from, latest
+from jax_pruner.backbones.compiling import unfused
 from jax_pruner.backbones.config import DeltaNetConfig, NormConfig, Precision
 from jax_pruner.backbones.kernels.delta_rule import Gates, delta_rule
 from jax_pruner.backbones.layers.linear import Linear, float_type
@@ -29,16 +30,17 @@ class Convolution(nnx.Module):
         self.weight = parameter((channels, 1, config.taps))
 
     def __call__(
-        self, x: Float[Array, "B K taps-1+T channels"], positions: Int[Array, "B T"]
-    ) -> Float[Array, "B K T channels"]:
+        self, x: Float[Array, "B taps-1+T K channels"], chunk: Chunk
+    ) -> Float[Array, "B T K channels"]:
         # The weights list all queries, all keys, then all values, but `x` is grouped by key head.
-        taps, length, heads = self.weight.shape[-1], positions.shape[1], x.shape[1]
+        taps, length, heads = self.weight.shape[-1], chunk.positions.shape[1], x.shape[2]
         parts = jnp.split(self.weight[...], [self.key_width, 2 * self.key_width])
         weight = jnp.concatenate([part.reshape(self.key_heads, -1, taps) for part in parts], axis=1)
         weight = jax.lax.dynamic_slice_in_dim(weight, local_index("heads") * heads, heads)
-        weight, age = jnp.moveaxis(weight, -1, 0)[:, :, None], positions[:, None, :, None]
+        weight = unfused(jnp.moveaxis(weight, -1, 0), chunk.platform)
+        age = chunk.positions[..., None, None]
         terms = (
-            jnp.where(age >= taps - 1 - tap, x[:, :, tap : tap + length], 0) * weight[tap]
+            jnp.where(age >= taps - 1 - tap, x[:, tap : tap + length], 0) * weight[tap]
             for tap in range(taps)
         )
         return sum(terms, start=jnp.zeros(()))
@@ -69,15 +71,15 @@ class GatedDeltaNet(nnx.Module):
         key_heads, history, channels = recent.shape[1:]
         projected = self.in_proj_qkvz(x).reshape(rows, length, key_heads, -1)
         qkv, z = jnp.split(projected, [channels], axis=-1)
-        qkv = jnp.concatenate([recent, qkv.swapaxes(1, 2)], axis=2)
-        q, k, v = jnp.split(jax.nn.silu(self.conv1d(qkv, chunk.positions)), [size, 2 * size], -1)
+        qkv = jnp.concatenate([recent.swapaxes(1, 2), qkv], axis=1)
+        q, k, v = jnp.split(jax.nn.silu(self.conv1d(qkv, chunk)), [size, 2 * size], -1)
         q, k = _unit_length(q) * size**-0.5, _unit_length(k)
-        v = v.reshape(rows, key_heads, length, -1, self.config.value_size).swapaxes(2, 3)
-        v = v.reshape(rows, -1, length, self.config.value_size)
+        v = v.reshape(rows, length, -1, self.config.value_size)
+        q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
 
         mixed, state = delta_rule(q, k, v, self._gates(x, chunk), state, chunk.platform)
         mixed = self.norm(mixed).swapaxes(1, 2).reshape(z.shape) * jax.nn.silu(z)
-        cache = cache and Recurrence(latest(qkv, history, chunk.kept), state)
+        cache = cache and Recurrence(latest(qkv.swapaxes(1, 2), history, chunk.kept), state)
         return self.out_proj(mixed.reshape(rows, length, -1)), cache
 
     def empty_cache(self, rows: int, capacity: int) -> Recurrence:

@@ -27,7 +27,9 @@ class Router(nnx.Module):
     def __call__(self, x: Float[Array, "N D"]) -> tuple[Int[Array, "N A"], Float[Array, "N A"]]:
         config, logits = self.config, product("ND,XD->NX", x, self.weight[...])
         if self.e_score_correction_bias is None:
-            weights, choices = jax.lax.top_k(jax.nn.softmax(logits), config.active)
+            best, choices = jax.lax.top_k(logits, config.active)
+            rivals = best if config.normalise else logits  # The softmax needs no others.
+            weights = jnp.exp(best - jax.nn.logsumexp(rivals, axis=-1, keepdims=True))
         else:  # The bias decides who is chosen, but not how much each counts.
             scores = jax.nn.sigmoid(logits)
             _, choices = jax.lax.top_k(scores + self.e_score_correction_bias[...], config.active)

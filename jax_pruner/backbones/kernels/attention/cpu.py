@@ -34,8 +34,6 @@ def attend(
     widest = min(key_count, visible.window - 1 + BLOCK) if visible.window else key_count
     cached = max(_PIECE, _CACHE_BYTES // ((size + v.shape[-1]) * k.dtype.itemsize))
     spans = _spans(min(widest, 1 << (cached.bit_length() - 1)))
-    # Query heads fold onto their key head, which makes one tall product of several short ones.
-    q = q.reshape(blocks, BLOCK, key_heads, -1, size).transpose(0, 2, 3, 1, 4)
     k, v = (x.swapaxes(0, 1).reshape(key_heads, rows * key_count, -1) for x in (k, v))
     k, v = (jnp.pad(x, ((0, 0), (spans[-1], 0), (0, 0))) for x in (k, v))
 
@@ -67,15 +65,19 @@ def attend(
         return finish(jax.lax.fori_loop(1, -(-needed // _PIECE), add_piece, nearest))
 
     def one_block(block: tuple[Array, Array, Array]) -> Array:
-        needed = jnp.max(block[1] + BLOCK - jnp.arange(BLOCK))
+        q, reach, end = block
+        # Query heads fold onto their key head, which makes one tall product of several short ones.
+        q = q.swapaxes(0, 1).reshape(key_heads, -1, size)
+        needed = jnp.max(reach + BLOCK - jnp.arange(BLOCK))
         branches: list[Callable[..., Array]] = [functools.partial(at_once, n) for n in spans]
         branches += [in_pieces] * (widest > spans[-1])
-        return jax.lax.switch(jnp.sum(needed > jnp.array(spans)), branches, needed, *block)
+        mixed = jax.lax.switch(jnp.sum(needed > jnp.array(spans)), branches, needed, q, reach, end)
+        return mixed.reshape(heads, BLOCK, -1).swapaxes(0, 1)
 
     ends = spans[-1] + BLOCK + key_count * jnp.arange(rows)[:, None] + visible.own_key[:, ::BLOCK]
-    q = q.reshape(blocks, key_heads, -1, size)
+    q = q.reshape(blocks, BLOCK, heads, size)
     mixed = jax.lax.map(one_block, (q, visible.reach.reshape(blocks, BLOCK), ends.ravel()))
-    return mixed.reshape(blocks, heads, BLOCK, -1).swapaxes(1, 2).reshape(rows, length, heads, -1)
+    return mixed.reshape(rows, length, heads, -1)
 
 
 def _merge(a: Partial, b: Partial) -> Partial:
