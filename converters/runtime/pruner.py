@@ -20,7 +20,8 @@ from jax_pruner.encoding.windows import Window
 from jax_pruner.errors import PrunerError
 from jax_pruner.head.scores import probabilities
 from jax_pruner.hub import ModelFiles
-from jax_pruner.pruning.policy import Policy, PrunedOutput, whole
+from jax_pruner.pruning.latest import Latest
+from jax_pruner.pruning.policy import Policy, PrunedOutput
 from jax_pruner.trajectories import read_trajectory
 from jax_pruner.trajectories.model import Trajectory
 from jax_pruner.trajectories.rewriting import rewrite_document
@@ -66,8 +67,8 @@ class TextPruner:
 
     def prune(self, messages: Any, threshold: float = 0.5) -> Any:
         """A copy of a chat in which the tool outputs are shortened."""
-        trajectory = read_trajectory(messages)
-        pruned = self._prune(trajectory, threshold)
+        trajectory, policy = read_trajectory(messages), Policy(threshold)
+        pruned = self._prune(trajectory, policy.candidates(trajectory), policy)
         texts = {index: output.text for index, output in pruned.items() if not output.kept.all()}
         return rewrite_document(messages, trajectory.changes(texts))
 
@@ -76,25 +77,24 @@ class TextPruner:
     ) -> PrunedOutput:
         """Prunes the output of `call` (`{name, arguments}`), which follows the chat in `history`.
 
-        Leave `call` out if `history` ends with the assistant's turn that makes it.
+        `call` may be left out if `history` ends with the assistant's turn that makes it.
         """
-        caller = [{"role": "assistant", "tool_calls": [call]}] if call else []
-        chat = [*history, *caller, {"role": "tool", "content": text}]
-        *earlier, output = read_trajectory(chat).messages
-        context = (replace(message, path=None) for message in earlier)
-        pruned = self._prune(Trajectory((*context, output)), threshold)
-        return pruned.get(len(earlier)) or whole(text, self._encoder.tokenizer.count([text]))
+        latest, policy = Latest.read(text, history, call), Policy(threshold)
+        pieces = self._prune(latest.trajectory, latest.candidates(policy), policy)
+        pruned, count = latest.rewritten(pieces), self._encoder.tokenizer.count
+        return PrunedOutput(pruned, latest.kept(pieces), count([text]), count([pruned]))
 
     def score(self, messages: Any) -> ByOutput:
         """Each tool output's line scores, from 0 to 1, by its index among the messages."""
         trajectory = read_trajectory(messages)
         return self._score(trajectory, trajectory.outputs)
 
-    def _prune(self, trajectory: Trajectory, threshold: float) -> dict[int, PrunedOutput]:
-        policy = Policy(threshold)
+    def _prune(
+        self, trajectory: Trajectory, wanted: Collection[int], policy: Policy
+    ) -> dict[int, PrunedOutput]:
         return {
             index: policy.apply(trajectory.messages[index].text, scores, self._encoder.tokenizer)
-            for index, scores in self._score(trajectory, policy.candidates(trajectory)).items()
+            for index, scores in self._score(trajectory, wanted).items()
         }
 
     @torch.no_grad()

@@ -98,6 +98,20 @@ def test_one_output_after_a_history_that_is_already_pruned(exported, in_jax):
     assert model.prune_output("").text == ""
 
 
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        "<returncode>1</returncode>\n<output>\n{}</output>".format,
+        lambda text: json.dumps({"exit_code": 1, "stdout": text, "stderr": "No such file"}),
+    ],
+)
+def test_one_output_keeps_its_wrapper_and_all_its_pieces(exported, wrap):
+    model, text = load(exported("middle", "transformers")), CHAT[2]["content"]
+    pruned = model.prune_output(text, history=CHAT[:2], threshold=1).text
+    assert pruned != text
+    assert model.prune_output(wrap(text), history=CHAT[:2], threshold=1).text == wrap(pruned)
+
+
 def test_in_a_process_that_cannot_import_jax(exported, in_jax, tmp_path):
     _, threshold, pruned = in_jax("line")
     result = subprocess.run(
