@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -56,9 +57,7 @@ def run(
         )
     policy, others = Policy(threshold), [_named(argument) for argument in against or ()]
     if plot:
-        from jax_pruner.evaluation.plot import format_of, save_plot
-
-        format_of(plot)
+        check_plot_name(plot)
     files = _check_files(inputs, [scores, *(path for _, path in others)], [save_scores, plot])
     trajectories = list(read_labelled(files))
     scored, pruned = _read_others(others, trajectories)  # Faults show before the long prefill.
@@ -80,7 +79,14 @@ def run(
     if unscored := figures["outputs"] - figures["outputs_scored"]:
         typer.echo(f"note: AUC and best F1 leave out unscored outputs: {unscored:,}", err=True)
     if plot:
+        from jax_pruner.evaluation.plot import save_plot
+
         save_plot(plot, figures)
+
+
+def check_plot_name(path: str) -> None:
+    if PurePath(path).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise PrunerError(f"the plot's name must end in .png, .svg or .pdf: {path}")
 
 
 def _named(argument: str) -> tuple[str, str]:

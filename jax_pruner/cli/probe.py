@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from jax_pruner.cli import options
+from jax_pruner.cli.evaluate import check_plot_name
 
 
 def run(
@@ -17,10 +18,11 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Fit a linear probe at each stored layer, to see which is worth training on."""
+    plot = plot or f"{features.rstrip('/')}/probe.png"
+    check_plot_name(plot)
+
     from jax_pruner.training import probe
 
-    plot = plot or f"{features.rstrip('/')}/probe.png"
-    probe.image_format(plot)
     aucs = probe.auc_by_layer(features, valid)
     best = max(aucs, key=aucs.__getitem__)
     if as_json:

@@ -9,15 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from jax_pruner import storage
-from jax_pruner.errors import PrunerError
 
 _MARKERS = "osv^DPX<>"
-
-
-def format_of(path: str) -> str:
-    if (suffix := PurePath(path).suffix.lower()) not in (".png", ".svg", ".pdf"):
-        raise PrunerError(f"the plot's name must end in .png, .svg or .pdf: {path}")
-    return suffix[1:]
 
 
 @matplotlib.rc_context({"text.parse_math": False, "svg.hashsalt": "jax-pruner"})
@@ -40,4 +33,4 @@ def save_plot(path: str, figures: Mapping[str, Any]) -> None:
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     with storage.staged(path) as draft:
-        figure.savefig(draft, format=format_of(path))
+        figure.savefig(draft, format=PurePath(path).suffix[1:])

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
+from matplotlib.figure import Figure
 
 from jax_pruner import storage
-from jax_pruner.errors import PrunerError
 from jax_pruner.head.manifest import Architecture
 from jax_pruner.head.metrics import auc
 from jax_pruner.progress import progress_bar
@@ -26,33 +26,23 @@ def auc_by_layer(features: str, valid: str | None) -> dict[int, float]:
     layers, aucs = FeatureStore(features).spec.layers, {}
     with progress_bar("probe", len(layers), "layer") as bar:
         for layer in layers:
-            corpus = open_corpus(
-                features, valid, RunConfig(layers=[layer], head=Architecture(kind="line"))
-            )
+            by_line = RunConfig(layers=[layer], head=Architecture(kind="line"))
+            corpus = open_corpus(features, valid, by_line)
             states, labels = _line_means(corpus.valid)
-            aucs[layer] = auc(
-                np.asarray(_fit_and_score(*_line_means(corpus.train), states)), labels
-            )
+            scores = _fit_and_score(*_line_means(corpus.train), states)
+            aucs[layer] = auc(np.asarray(scores), labels)
             bar.update()
     return aucs
 
 
-def image_format(path: str) -> str:
-    if (suffix := PurePath(path).suffix.lower()) not in (".png", ".svg", ".pdf"):
-        raise PrunerError(f"the plot's name must end in .png, .svg or .pdf: {path}")
-    return suffix[1:]
-
-
 def plot(aucs: dict[int, float], path: str) -> None:
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(6, 3.5), layout="constrained")
     axes = figure.add_subplot(xlabel="Layer", ylabel="Line AUC", title="Linear probe by layer")
     axes.plot(list(aucs), list(aucs.values()), marker="o")
     axes.locator_params(axis="x", integer=True)
     axes.grid(alpha=0.3)
     with storage.staged(path) as draft:
-        figure.savefig(draft, format=image_format(path), dpi=150)
+        figure.savefig(draft, format=PurePath(path).suffix[1:], dpi=150)
 
 
 def _line_means(split: Split) -> tuple[Float[np.ndarray, "N D"], Bool[np.ndarray, "N"]]:
