@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,8 +12,12 @@ from jax_pruner.cli import options
 from jax_pruner.errors import PrunerError
 
 if TYPE_CHECKING:
+    from jax_pruner.backbones import Precision
     from jax_pruner.encoding.tokenizer import Tokenizer
+    from jax_pruner.evaluation.sample import LineScores
     from jax_pruner.trajectories import Trajectory
+
+ByOutput = list["LineScores | None"]
 
 
 def run(
@@ -108,7 +112,7 @@ def _check_files(inputs: list[str], reads: list[str | None], writes: list[str | 
 
 def _read_others(
     others: Sequence[tuple[str, str]], trajectories: Sequence["Trajectory"]
-) -> tuple[list[tuple[str, Any]], dict[str, list[list[str]]]]:
+) -> tuple[list[tuple[str, ByOutput]], dict[str, list[list[str]]]]:
     """Line scores and pruned texts, with the names of their rows."""
     from jax_pruner.cli.show import printable
     from jax_pruner.evaluation import pruned_files, score_files
@@ -127,7 +131,7 @@ def _read_others(
 
 def _saved_scores(
     path: str, trajectories: Sequence["Trajectory"], backbone: str | None
-) -> tuple["Tokenizer", list[Any]]:
+) -> tuple["Tokenizer", ByOutput]:
     from jax_pruner.encoding.tokenizer import Tokenizer
     from jax_pruner.evaluation.score_files import ScoreFile
     from jax_pruner.hub import ModelFiles
@@ -141,16 +145,16 @@ def _new_scores(
     trajectories: Sequence["Trajectory"],
     head: str | None,
     backbone: str | None,
-    precision: Any,
+    precision: "Precision | None",
     path: str | None,
-) -> tuple["Tokenizer", list[Any]]:
+) -> tuple["Tokenizer", ByOutput]:
     from jax_pruner import Pruner, hosts
     from jax_pruner.evaluation import score_files
     from jax_pruner.progress import progress_bar
 
     hosts.start()
     pruner = Pruner.from_pretrained(head, backbone=backbone, precision=precision)
-    lines: list[Any] = []
+    lines: ByOutput = []
     saving = score_files.save(path or os.devnull, None, pruner.backbone_files())
     with saving as save, progress_bar("eval", len(trajectories), "trajectory") as bar:
         for trajectory, scores in pruner.score(trajectories, lambda t: t, lambda t: t.labelled):

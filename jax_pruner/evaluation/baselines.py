@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from jaxtyping import Float
 
 from jax_pruner.evaluation.ranking import Ranking
 from jax_pruner.evaluation.sample import LineScores, Method, Outcome, Sample
@@ -33,7 +34,7 @@ def blocks_of(text: str) -> list[str]:
     return ["".join(lines[at : at + BLOCK_LINES]) for at in range(0, len(lines), BLOCK_LINES)]
 
 
-def best_blocks(scores: Sequence[float] | np.ndarray, text: str) -> LineScores:
+def best_blocks(scores: Sequence[float] | Float[np.ndarray, "blocks"], text: str) -> LineScores:
     """Line scores under which every output keeps its k best blocks, as retrieval does."""
     ranks = np.argsort(np.argsort(-np.asarray(scores, float), kind="stable"))
     return -ranks.repeat(BLOCK_LINES)[: count_lines(text)].astype(float)

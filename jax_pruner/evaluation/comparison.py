@@ -21,15 +21,15 @@ class Comparison:
     ) -> None:
         """The head is judged as users get it: guards applied, markers counted."""
         self._sample, self._policy, self._curves, self._scores = sample, policy, curves, scores
-        free = [set(policy.eligible(trajectory)) for trajectory in sample.trajectories]
+        eligible = [set(policy.eligible(trajectory)) for trajectory in sample.trajectories]
         values = []
         for output, lines in zip(sample.outputs, scores, strict=True):
-            if lines is not None and output.message in free[output.run]:
-                values.append(ScoredLines(lines, output.tokens, output.errors).values)
-            elif lines is None and output.message in free[output.run]:
+            if output.message not in eligible[output.run]:
+                values.append(np.full(len(output.labels), np.inf))
+            elif lines is None:
                 raise PrunerError("the saved scores lack a labelled output: save them again")
             else:
-                values.append(np.full(len(output.labels), np.inf))
+                values.append(ScoredLines(lines, output.tokens, output.errors).values)
         ranking = Ranking(sample, values)
         curve = ranking.curve() if curves else ()
         self.methods = [Method("Head", ranking.under(policy.threshold), scores, curve=curve)]

@@ -48,7 +48,7 @@ class Judge:
         return Figure(float(draws[0]), (low, high))
 
     def draws(self, method: Method) -> dict[str, Draws]:
-        n = self._totals(method)
+        n = self._resampled_sums(method)
         return self._of_scores(method) | {
             "precision": _ratio(n["hits"], n["kept"], 1),
             "recall": _ratio(n["hits"], n["labelled"], 1),
@@ -67,7 +67,7 @@ class Judge:
         prompts = {name: round(runs.sum()) for name, runs in self._prompts(method).items()}
         return {"tokens_before": before, "tokens_after": after} | prompts
 
-    def _totals(self, method: Method) -> dict[str, Draws]:
+    def _resampled_sums(self, method: Method) -> dict[str, Draws]:
         sums: dict[str, np.ndarray] = collections.defaultdict(
             lambda: np.zeros(self._weights.shape[1])
         )
