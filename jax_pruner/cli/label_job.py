@@ -8,16 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import typer
 from etils import epath
 
 from jax_pruner.cli.prune import counted
 from jax_pruner.cli.show import printable
 from jax_pruner.errors import PrunerError
-from jax_pruner.head import metrics
 from jax_pruner.labelling import costs, endpoints, hindsight, llm, prompt
-from jax_pruner.labelling.chats import Label, label_of
+from jax_pruner.labelling.chats import Label
 from jax_pruner.labelling.corpus import Corpus, Key
 from jax_pruner.labelling.destination import Destination
 from jax_pruner.labelling.selection import Selection
@@ -102,28 +100,12 @@ def carry_out(
 
 
 def _with_hindsight(corpus: Corpus, wanted: set[Key]) -> Figures:
-    """Also judges hindsight against the labels that came from elsewhere."""
-    found, given = [], []
-    for name, chat, trajectory, unlabelled in corpus:
-        new = {index for index in unlabelled if (name, index) in wanted}
-        known = {
-            index
-            for index, output in trajectory.labelled.items()
-            if (label_of(chat, output) or {}).get("labelled_by") != hindsight.NAME
-        }
-        for index, kept in hindsight.kept_lines(trajectory.messages, new | known):
-            if index in known:
-                found.append(kept)
-                given.append(trajectory.messages[index].labels)
-            elif kept.any():  # A lack of evidence is no reason to keep nothing.
-                lines = (np.flatnonzero(kept) + 1).tolist()
-                corpus.labels[name, index] = {"kept_lines": lines, "labelled_by": hindsight.NAME}
-    if not found:
+    compared, agreement = hindsight.label(corpus, wanted)
+    if not compared:
         return {}
-    agreement = metrics.agreement(np.concatenate(found), np.concatenate(given))
     shown = ", ".join(f"{name} {value:.3f}" for name, value in agreement.items())
-    _say(f"Hindsight against the input's labels, on {counted(len(found), 'output')}: {shown}")
-    return {"agreement": {"outputs": len(found)} | agreement}
+    _say(f"Hindsight against the input's labels, on {counted(compared, 'output')}: {shown}")
+    return {"agreement": {"outputs": compared} | agreement}
 
 
 def _with_model(

@@ -5,6 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 from jaxtyping import Bool
 
+from jax_pruner.head import metrics
+from jax_pruner.labelling.chats import label_of
+from jax_pruner.labelling.corpus import Corpus, Key
 from jax_pruner.labelling.cues import find_cues
 from jax_pruner.trajectories import Message
 
@@ -30,6 +33,28 @@ _WEIGHTS = {
     "evidence_everywhere": -3.3,
 }
 _ENOUGH = -2.2
+
+
+def label(corpus: Corpus, wanted: Collection[Key]) -> tuple[int, dict[str, float]]:
+    """Gives how many outputs have labels from elsewhere, and how well hindsight agrees on them."""
+    found, given = [], []
+    for name, chat, trajectory, unlabelled in corpus:
+        new = {index for index in unlabelled if (name, index) in wanted}
+        known = {
+            index
+            for index, output in trajectory.labelled.items()
+            if (label_of(chat, output) or {}).get("labelled_by") != NAME
+        }
+        for index, kept in kept_lines(trajectory.messages, new | known):
+            if index in known:
+                found.append(kept)
+                given.append(trajectory.messages[index].labels)
+            elif kept.any():  # A lack of evidence is no reason to keep nothing.
+                lines = (np.flatnonzero(kept) + 1).tolist()
+                corpus.labels[name, index] = {"kept_lines": lines, "labelled_by": NAME}
+    if not found:
+        return 0, {}
+    return len(found), metrics.agreement(np.concatenate(found), np.concatenate(given))
 
 
 def kept_lines(
