@@ -50,9 +50,8 @@ def _of_head(contents: Contents) -> dict[str, Any]:
     if manifest is None:
         return facts | {"needs": f"--backbone, naming the model of width {width} it was trained on"}
     reads = manifest.reads
-    layers = ", ".join(map(str, reads.layers))
     return facts | {
-        "needs": f"layer {layers} of {reads.backbone.name}",
+        "needs": f"layer {max(reads.layers)} of {reads.backbone.name}",
         **reads.model_dump(mode="json"),
         "scores": manifest.scores,
         "exports_to": formats_for(manifest),

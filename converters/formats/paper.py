@@ -33,9 +33,8 @@ def objections(manifest: Manifest) -> list[str]:
     if (kind := manifest.architecture.kind) != "token":
         return [f"it is a {kind} head, and the server has only the token head's layers"]
     reads, found = manifest.reads, []
-    if list(reads.layers) != [last := reads.backbone.num_layers]:
-        layers = ", ".join(map(str, reads.layers))
-        found.append(f"it reads layer {layers}, and the server feeds the last, {last}")
+    if (layer := max(reads.layers)) != (last := reads.backbone.num_layers):
+        found.append(f"it reads layer {layer}, and the server feeds the last, {last}")
     if manifest.architecture.standardise:
         found.append("it standardises its input, and the server cannot")
     if reads.window.rule != "history":

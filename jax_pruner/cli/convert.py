@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from jax_pruner.cli import options
+from jax_pruner.cli.prune import counted
 
 app = typer.Typer(
     help="Move heads and backbones to and from PyTorch formats.", no_args_is_help=True
@@ -49,7 +50,7 @@ def export(
         f"Largest difference from Flax: {result.largest_difference:.2g}, "
         f"over {result.logits_compared} logits"
     )
-    print(f"It reads layer {', '.join(map(str, reads.layers))} of {reads.backbone.name}")
+    print(f"It reads layer {max(reads.layers)} of {reads.backbone.name}")
     if to == "swe-pruner-pro":
         print(
             f"Start the paper's server with --hidden-size {reads.backbone.width} "
@@ -76,9 +77,7 @@ def import_(
         source, out, backbone, ignore_unknown=ignore_unknown, overwrite=overwrite
     )
     reads = manifest.reads
-    print(
-        f"Wrote {out}: it reads layer {', '.join(map(str, reads.layers))} of {reads.backbone.name}"
-    )
+    print(f"Wrote {out}: it reads layer {max(reads.layers)} of {reads.backbone.name}")
     for name in ignored:
         print(f"Ignored tensor {_text(name)}")
 
@@ -115,7 +114,7 @@ def backbone_(
         shard_megabytes=shard_megabytes,
         overwrite=overwrite,
     )
-    shards = "1 shard" if result.shards == 1 else f"{result.shards:,} shards"
+    shards = counted(result.shards, "shard")
     print(
         f"Wrote {out}: {to}, up to layer {result.layers}, {result.size / 1e6:,.1f} MB in {shards}"
     )

@@ -10,7 +10,7 @@ from fastapi import FastAPI, Request, Response
 
 from jax_pruner.errors import PrunerError
 from jax_pruner.serving import chats, paper
-from jax_pruner.serving.gate import Gate
+from jax_pruner.serving.gate import OWN_ROUTES, Gate
 from jax_pruner.serving.replies import refuse, reply
 from jax_pruner.serving.service import Service
 from jax_pruner.serving.upstream import Upstream
@@ -44,7 +44,7 @@ def create_app(service: Service, upstream: Upstream | None, key: str | None) -> 
     @app.api_route("/{path:path}", methods=_METHODS)
     async def proxy(request: Request) -> Response:
         path, body = request.scope["path"].rstrip("/"), request.state.body
-        if upstream is None or path in ("/health", "/metrics", "/prune"):
+        if upstream is None or path in OWN_ROUTES:
             return refuse(404, "use GET /health, GET /metrics or POST /prune, or set --upstream")
         try:
             url = upstream.locate(request)

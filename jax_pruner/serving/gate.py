@@ -12,7 +12,7 @@ from jax_pruner.serving.limits import Busy, Limits
 from jax_pruner.serving.metrics import Metrics
 from jax_pruner.serving.replies import refuse
 
-_ROUTES = {"/health": "health", "/metrics": "metrics", "/prune": "prune"}
+OWN_ROUTES = {"/health": "health", "/metrics": "metrics", "/prune": "prune"}
 _HUNG_UP = 499  # As in nginx; only metrics show it.
 
 
@@ -46,7 +46,7 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        exchange, route = _Exchange(scope, receive, send), _ROUTES.get(scope["path"], "proxy")
+        exchange, route = _Exchange(scope, receive, send), OWN_ROUTES.get(scope["path"], "proxy")
         try:
             is_open = route == "health" and scope["method"] == "GET"
             refusal = None if is_open else access.refusal(MutableHeaders(scope=scope), self._key)

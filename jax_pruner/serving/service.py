@@ -137,16 +137,18 @@ class Service:
     async def _run(self, ask: Ask) -> dict[bytes, Result]:
         """A failure that would recur is cached too, so the output stays whole from then on."""
         try:
-            results = await self._score(ask.messages, ask.keys.keys())
+            scored = await self._score(ask.messages, ask.keys.keys())
+            results = {ask.keys[index]: result for index, result in scored.items()}
         except Exception as error:
             self.metrics.failures.labels("scoring").inc()
-            results = dict.fromkeys(ask.keys, Result(error=failures.report("not pruned", error)))
+            failed = Result(error=failures.report("not pruned", error))
+            results = dict.fromkeys(ask.keys.values(), failed)
             if not isinstance(error, PrunerError):
-                return {ask.keys[index]: result for index, result in results.items()}
-        for index, result in results.items():
+                return results
+        for key, result in results.items():
             if _size(result) <= self._results.maxsize:
-                self._results[ask.keys[index]] = result
-        return {ask.keys[index]: result for index, result in results.items()}
+                self._results[key] = result
+        return results
 
     async def _score(
         self, messages: Sequence[Message], wanted: Collection[int]

@@ -44,13 +44,12 @@ def train(
     folder, settings = epath.Path(folder), config.training
     if len(corpus.spec.layers) > 1:
         raise PrunerError(f"choose one of the layers {list(corpus.spec.layers)} with --layer")
-    digests = (split.store.plan.corpus for split in (corpus.train, corpus.valid))
     run = Run(
         reads=corpus.spec,
         head=config.head,
         training=settings,
-        train_corpus=next(digests),
-        valid_corpus=next(digests),
+        train_corpus=corpus.train.store.plan.corpus,
+        valid_corpus=corpus.valid.store.plan.corpus,
     )
     head = new_head(config.head, corpus.spec.backbone.width, settings.seed)
     standardise(head, corpus.train)
@@ -58,9 +57,9 @@ def train(
     steps = Steps(head, settings, total, corpus.train.rates)
 
     with Checkpoints(folder, run) as checkpoints:
-        state = checkpoints.restore(State(steps.initial, 0, steps.initial.weights, -1.0, 0))
-        with contextlib.closing(Journal(folder, state.step)) as journal, _sigterm() as stop:
-            for state, stopping in _run(steps, state, total, corpus, settings, journal, stop):  # noqa: B020
+        state = start = checkpoints.restore(State(steps.initial, 0, steps.initial.weights, -1.0, 0))
+        with contextlib.closing(Journal(folder, start.step)) as journal, _sigterm() as stop:
+            for state, stopping in _run(steps, start, total, corpus, settings, journal, stop):
                 if stopping or state.step % checkpoint_steps == 0 or state.step == total:
                     journal.flush()
                     checkpoints.save(state.step, state)
@@ -98,10 +97,9 @@ def _run(
     size, outputs = settings.outputs_per_step, len(corpus.train)
     rates = np.asarray(schedule(settings, total)(np.arange(total)))
     shown = "f1" if settings.select_by == "f1" else "auc"
+    batches = training_batches(corpus.train, size, settings.seed, range(state.step, total))
     with progress_bar("train", total, "step", state.step) as bar:
-        for batch, _ in training_batches(
-            corpus.train, size, settings.seed, range(state.step, total)
-        ):
+        for batch, _ in batches:
             told_to_stop = np.full(jax.local_device_count(), stop.is_set())
             learner, report = steps.train(state.learner, batch, told_to_stop)
             state = state._replace(learner=learner, step=state.step + 1)
