@@ -17,6 +17,8 @@ import numpy as np
 
 from jax_pruner.lines import split_lines
 from jax_pruner.pruning.editor import Editor, Pruned
+from jax_pruner.pruning.policy import PrunedOutput
+from jax_pruner.trajectories import Message
 from jax_pruner.trajectories.files import Row, open_output
 
 THRESHOLDS = [step / 20 for step in range(21)]
@@ -56,27 +58,14 @@ class _Report:
         self._chars += sum(len(output.text) for output in trajectory.outputs.values())
         outputs = []
         for index, output in trajectory.outputs.items():
-            name = (output.call and output.call.name[:100]) or "(unknown)"
-            if name not in self._tools and len(self._tools) >= _MAX_TOOLS:
-                name = "(others)"
             tokens = [
                 v[index].tokens_after if index in v else scored.tokens[index] for v in versions
             ]
-            tool = self._tools.setdefault(name, {"name": name, "outputs": 0, "tokens": 0})
-            tool["outputs"] += output.part == 0
-            tool["tokens"] += np.array(tokens)
+            self._add_to_tool(output, tokens)
             outputs.append({"message": index, "tokens": tokens})
             if self._chars > MAX_TEXT_CHARS:
                 continue
-            lines = split_lines(output.text)
-            dropped = np.zeros(len(lines), int)  # One bit for each version.
-            for bit, version in enumerate(versions):
-                dropped |= ~version[index].kept * (1 << bit) if index in version else 0
-            outputs[-1] |= {
-                "call": " ".join(str(output.call or "tool output")[:300].split()),
-                "lines": [line.rstrip("\r\n") for line in lines],
-                "dropped": dropped.tolist(),
-            }
+            outputs[-1] |= _text_of(output, [version.get(index) for version in versions])
             if index in values and np.isfinite(scores := scored.lines[index].scores).all():
                 guarded = np.flatnonzero(np.isinf(values[index]))
                 outputs[-1] |= {"scores": scores.tolist(), "guarded": guarded.tolist()}
@@ -95,6 +84,14 @@ class _Report:
                     "outputs": outputs,
                 }
             )
+
+    def _add_to_tool(self, output: Message, tokens: list[int]) -> None:
+        name = (output.call and output.call.name[:100]) or "(unknown)"
+        if name not in self._tools and len(self._tools) >= _MAX_TOOLS:
+            name = "(others)"
+        tool = self._tools.setdefault(name, {"name": name, "outputs": 0, "tokens": 0})
+        tool["outputs"] += output.part == 0
+        tool["tokens"] += np.array(tokens)
 
     def page(self) -> str:
         data = {
@@ -117,3 +114,15 @@ class _Report:
             # With no `<`, text can neither end the script element nor open a comment in it.
             data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
         )
+
+
+def _text_of(output: Message, versions: list[PrunedOutput | None]) -> dict[str, Any]:
+    lines = split_lines(output.text)
+    dropped = np.zeros(len(lines), int)  # One bit for each version.
+    for bit, version in enumerate(versions):
+        dropped |= ~version.kept * (1 << bit) if version else 0
+    return {
+        "call": " ".join(str(output.call or "tool output")[:300].split()),
+        "lines": [line.rstrip("\r\n") for line in lines],
+        "dropped": dropped.tolist(),
+    }
