@@ -39,10 +39,18 @@ def plan_rows(sizes: Sequence[int], capacity: int) -> list[list[tuple[int, int]]
     return [row for space in sorted(rows_by_space) for row in rows_by_space[space]]
 
 
+def row_lengths(capacity: int) -> list[int]:
+    """The shapes that are compiled: the whole, three quarters of it, and its halvings."""
+    lengths = [capacity]
+    while lengths[-1] % (2 * _SHORTEST_ROW) == 0:
+        lengths.append(lengths[-1] // 2)
+    return lengths + [capacity * 3 // 4] * (len(lengths) > 2)
+
+
 def pack(
     segments: Sequence[tuple[Prompt, Mapping[int, int]]], capacity: int, rows_per_batch: int
 ) -> Iterator[tuple[Batch, list[Place]]]:
-    """Packs (segment, line counts of its outputs) pairs. A batch is as short as halving allows."""
+    """Packs (segment, line counts of its outputs) pairs. A batch is as short as it can be."""
     sizes = [len(segment.token_ids) for segment, _ in segments]
     rows = plan_rows(sizes, capacity)
     for first in range(0, len(rows), rows_per_batch):
@@ -51,9 +59,8 @@ def pack(
             for number, row in enumerate(rows[first : first + rows_per_batch])
             for item, start in row
         ]
-        used, length = max(start + sizes[item] for item, _, start in places), capacity
-        while length % (2 * _SHORTEST_ROW) == 0 and length // 2 >= used:
-            length //= 2
+        used = max(start + sizes[item] for item, _, start in places)
+        length = min(length for length in row_lengths(capacity) if length >= used)
         batch = Batch(*np.zeros((4, rows_per_batch, length), np.int32))
         batch.line_ids[:] = -1
         for number, (item, row, start) in enumerate(places, 1):

@@ -72,8 +72,8 @@ class Pipeline:
         running: collections.deque[Any] = collections.deque()
 
         def finish_oldest() -> None:
-            result, places, size = running.popleft()
-            arrays = self.prefiller.fetch(result, fields)
+            fetch, places, size = running.popleft()
+            arrays = fetch()
             for item, row, start in places:
                 lines = marks[item]
                 results[item] = [array[row, start + np.flatnonzero(lines >= 0)] for array in arrays]
@@ -83,9 +83,9 @@ class Pipeline:
             self.on_batch()
 
         for batch, places in pack(segments, self.row_tokens, self.prefiller.rows_per_batch):
-            running.append((self.prefiller.start(batch), places, batch.token_ids.size))
-            if len(running) > 1:
+            running.append((self.prefiller.start(batch, fields), places, batch.token_ids.size))
+            if len(running) > self.prefiller.lanes:
                 finish_oldest()
-        if running:
+        while running:
             finish_oldest()
         return results

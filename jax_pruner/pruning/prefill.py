@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -13,6 +14,7 @@ from jax.sharding import NamedSharding
 from jaxtyping import Array, Bool, Float
 
 from jax_pruner.backbones import Backbone
+from jax_pruner.backbones.compiling import tuned_jit
 from jax_pruner.backbones.sharding import partition
 from jax_pruner.encoding.packing import Batch
 from jax_pruner.head.line_head import LineHead
@@ -33,7 +35,7 @@ class Prefilled(NamedTuple):
     line_features: Float[Array, "B T M H"] | None = None  # Valid at each line's last token.
 
 
-@functools.partial(jax.jit, static_argnames="layers")
+@functools.partial(tuned_jit, static="layers")
 def prefill(
     backbone: Backbone, head: Head | None, batch: Batch, layers: tuple[int, ...]
 ) -> Prefilled:
@@ -81,14 +83,23 @@ class Prefiller:
         self.share = Share() if in_step else Share(jax.process_index(), jax.process_count())
         # Whether this host stores the results of its share.
         self.writes = not in_step or jax.process_index() == 0
+        # A CPU's cores idle between a batch's operations. A batch from another thread fills that.
+        self.lanes = 2 if backbone.mesh is None and jax.default_backend() == "cpu" else 1
+        self._threads, self._compiled = ThreadPoolExecutor(self.lanes), set[tuple[int, ...]]()
 
-    def start(self, batch: Batch) -> Prefilled:
-        """Returns at once, while the devices work."""
-        return prefill(self.backbone, self.head, self._place(batch, "rows"), self.layers)
+    def start(self, batch: Batch, fields: Sequence[str]) -> Callable[[], list[np.ndarray]]:
+        """Gives a function that waits for these fields; the others never leave the devices."""
 
-    def fetch(self, result: Prefilled, fields: Sequence[str]) -> list[np.ndarray]:
-        """Waits for these fields of a result; the others never leave the devices."""
-        return [_to_host(getattr(result, field)) for field in fields]
+        def launch() -> Prefilled:
+            return prefill(self.backbone, self.head, self._place(batch, "rows"), self.layers)
+
+        def fetch(result: Prefilled) -> list[np.ndarray]:
+            return [_to_host(getattr(result, field)) for field in fields]
+
+        if self.lanes > 1 and batch.token_ids.shape in self._compiled:
+            return self._threads.submit(lambda: fetch(launch())).result
+        self._compiled.add(batch.token_ids.shape)  # In this thread, so that only one compiles it.
+        return functools.partial(fetch, launch())
 
     def _place(self, tree: Tree, *axes: str) -> Tree:
         """Every host has all of `tree`, and gives its own devices their parts."""

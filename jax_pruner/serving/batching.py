@@ -10,7 +10,7 @@ import numpy as np
 
 from jax_pruner.encoding.encoder import Encoded
 from jax_pruner.encoding.gathering import OutputTokens
-from jax_pruner.encoding.packing import ALIGNMENT, aligned
+from jax_pruner.encoding.packing import aligned, row_lengths
 from jax_pruner.encoding.template import Prompt
 from jax_pruner.pruning.pruner import Pruner
 from jax_pruner.pruning.readout import fields_for
@@ -38,12 +38,10 @@ class Batcher:
         """Runs each shape that a batch can have."""
         if isinstance(self.pipeline, PrefixPipeline):
             return self.pipeline.compile()
-        length = self.pipeline.row_tokens
-        while length > 2 * ALIGNMENT:
+        for length in row_lengths(self.pipeline.row_tokens):
             zeros = np.zeros(length, np.int32)
             encoded = Encoded([Prompt(zeros, zeros, zeros)], {0: 1})
             self.pipeline.run_block([encoded], self._fields)
-            length //= 2
 
     async def prefill(self, encoded: Encoded) -> Outputs:
         """Queues a batch's worth at a time, so that a long output holds no short one up."""
