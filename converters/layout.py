@@ -8,7 +8,7 @@ from flax import nnx
 from jax_pruner.converters.kinds import KINDS
 from jax_pruner.errors import PrunerError
 from jax_pruner.head.manifest import Architecture, Manifest
-from jax_pruner.head.saving import Head, head_from_tensors, new_head, tensors_of
+from jax_pruner.head.saving import Head, head_from_tensors, new_head, tensors_of, variables_of
 
 Tensors = dict[str, np.ndarray]
 
@@ -70,8 +70,7 @@ def listed(names: list[str]) -> str:
 
 def _flax_shapes(architecture: Architecture, width: int) -> dict[str, tuple[int, ...]]:
     head = nnx.eval_shape(lambda: new_head(architecture, width))
-    flat = nnx.to_flat_state(nnx.state(head))
-    return {".".join(map(str, path)): variable.get_value().shape for path, variable in flat}
+    return {name: variable.get_value().shape for name, variable in variables_of(head).items()}
 
 
 def _torch_name(name: str) -> str:

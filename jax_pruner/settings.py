@@ -10,7 +10,7 @@ import pydantic
 from etils import epath
 
 from jax_pruner import storage
-from jax_pruner.errors import PrunerError
+from jax_pruner.errors import PrunerError, check_version
 
 
 class Settings(pydantic.BaseModel):
@@ -68,11 +68,7 @@ class Stored(Settings):
         values = dict(values) if isinstance(values, dict) else {}
         if values.pop("format", None) != cls.FORMAT:
             raise PrunerError(f"{source} does not describe a {cls.FORMAT}")
-        if (version := values.pop("version", None)) not in range(1, cls.VERSION + 1):
-            raise PrunerError(
-                f"{source} has format version {version!r}, and this release reads up to "
-                f"{cls.VERSION}: upgrade jax-pruner"
-            )
+        check_version(source, values.pop("version", None), cls.VERSION)
         return cls.parse(values, source)
 
     def to_json(self) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """The `jax-pruner` command. Each command imports its libraries only when it runs."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -41,6 +43,9 @@ app.add_typer(convert.app, name="convert")
 
 
 def main() -> None:
+    # Importing and tracing make many objects and little garbage, as does leaving.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # An exception unwinds, so unfinished files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

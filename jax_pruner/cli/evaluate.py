@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Sequence
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -26,13 +25,8 @@ def run(
     backbone: options.BackboneCopy = None,
     threshold: options.Threshold = 0.5,
     precision: options.Precision = None,
-    save_scores: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="Save line scores, for --scores or --against."),
-    ] = None,
-    scores: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Use saved scores, and run no model.")
-    ] = None,
+    save_scores: options.SaveScores = None,
+    scores: options.Scores = None,
     against: Annotated[
         list[str] | None,
         typer.Option(
@@ -55,13 +49,10 @@ def run(
     from jax_pruner.pruning.policy import Policy
     from jax_pruner.trajectories.files import read_labelled
 
-    if scores and (head or precision or save_scores):
-        raise PrunerError(
-            "--scores runs no model, so it takes no --head, --precision or --save-scores"
-        )
+    options.check_no_model(scores, head, precision, save_scores)
     policy, others = Policy(threshold), [_named(argument) for argument in against or ()]
     if plot:
-        check_plot_name(plot)
+        options.check_plot_name(plot)
     files = _check_files(inputs, [scores, *(path for _, path in others)], [save_scores, plot])
     trajectories = list(read_labelled(files))
     scored, pruned = _read_others(others, trajectories)  # Faults show before the long prefill.
@@ -86,11 +77,6 @@ def run(
         from jax_pruner.evaluation.plot import save_plot
 
         save_plot(plot, figures)
-
-
-def check_plot_name(path: str) -> None:
-    if PurePath(path).suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise PrunerError(f"the plot's name must end in .png, .svg or .pdf: {path}")
 
 
 def _named(argument: str) -> tuple[str, str]:

@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 import typer
 
 from jax_pruner.cli import options
-from jax_pruner.cli.prune import or_pipe
 from jax_pruner.errors import PrunerError
 
 _DEFAULT_MODEL = "claude-sonnet-5-5"
@@ -17,10 +16,7 @@ def run(
     output: Annotated[
         str, typer.Option("--output", "-o", help="A JSONL file. Labels already in it stay.")
     ],
-    inputs: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="IN...", help="Files, folders or globs. Default: stdin."),
-    ] = None,
+    inputs: options.Inputs = None,
     labeller: Annotated[
         Literal["anthropic", "openai", "hindsight"],
         typer.Option(case_sensitive=False, help="openai is any compatible API; hindsight is free."),
@@ -81,7 +77,7 @@ def run(
         asking = label_job.Asking(endpoint, instructions, price, concurrency, retries, dry_run, yes)
     elif model or base_url or api_key_env or prompt or extra_body or price or dry_run:
         raise PrunerError("--labeller hindsight asks no model, so it takes no model's options")
-    figures = label_job.carry_out(or_pipe(inputs), output, selection, asking)
+    figures = label_job.carry_out(options.or_pipe(inputs), output, selection, asking)
     if as_json:
         print(json.dumps(figures), file=sys.stderr if output == "-" else sys.stdout)
     if figures.get("stopped"):

@@ -11,7 +11,7 @@ from typing import Any
 import typer
 from etils import epath
 
-from jax_pruner.cli.prune import counted
+from jax_pruner.cli.options import counted
 from jax_pruner.cli.show import printable
 from jax_pruner.errors import PrunerError
 from jax_pruner.labelling import costs, endpoints, hindsight, llm, prompt

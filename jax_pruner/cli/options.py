@@ -1,9 +1,17 @@
-"""Arguments that several commands take."""
+"""Arguments that several commands take, their checks, and how commands count things."""
 
+import sys
+from pathlib import PurePath
 from typing import Annotated, Literal
 
 import typer
 
+from jax_pruner.errors import PrunerError
+
+Inputs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="IN...", help="Files, folders or globs. Default: stdin."),
+]
 Labelled = Annotated[
     list[str], typer.Argument(metavar="LABELLED...", help="Trajectories with kept_lines.")
 ]
@@ -25,6 +33,12 @@ Threshold = Annotated[
     float, typer.Option(min=0, max=1, help="Keep lines that score this or more; 0 keeps all.")
 ]
 Config = Annotated[str | None, typer.Option(help="A YAML file of settings, as in configs/.")]
+SaveScores = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Save line scores, to use them again.")
+]
+Scores = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Use saved scores, and run no model.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 ExcludeTool = Annotated[
     list[str] | None,
@@ -38,3 +52,26 @@ Marker = Annotated[
 def names_in(lists: list[str] | None) -> list[str]:
     """An option may be repeated, or separate its names with commas."""
     return [name.strip() for names in lists or () for name in names.split(",")]
+
+
+def or_pipe(inputs: list[str] | None) -> list[str]:
+    if not inputs and sys.stdin.isatty():
+        raise PrunerError("name a file, or pipe one in")
+    return inputs or ["-"]
+
+
+def check_plot_name(path: str) -> None:
+    if PurePath(path).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise PrunerError(f"the plot's name must end in .png, .svg or .pdf: {path}")
+
+
+def check_no_model(scores: str | None, *model_options: str | None) -> None:
+    if scores and any(model_options):
+        raise PrunerError(
+            "--scores runs no model, so it takes no --head, --precision or --save-scores"
+        )
+
+
+def counted(count: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"

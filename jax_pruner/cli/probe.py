@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from jax_pruner.cli import options
-from jax_pruner.cli.evaluate import check_plot_name
 
 
 def run(
@@ -19,7 +18,7 @@ def run(
 ) -> None:
     """Fit a linear probe at each stored layer, to see which is worth training on."""
     plot = plot or f"{features.rstrip('/')}/probe.png"
-    check_plot_name(plot)
+    options.check_plot_name(plot)
 
     from jax_pruner.training import probe
 

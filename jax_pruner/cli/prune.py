@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from jax_pruner.cli import options
-from jax_pruner.errors import PrunerError
+from jax_pruner.cli.options import counted
+from jax_pruner.pruning import markers
 
 if TYPE_CHECKING:
     from jax_pruner.pruning.statistics import Statistics
@@ -25,10 +26,7 @@ def _file(text: str) -> typer.models.OptionInfo:
 
 
 def run(
-    inputs: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="IN...", help="Files, folders or globs. Default: stdin."),
-    ] = None,
+    inputs: options.Inputs = None,
     output: Output = None,
     head: options.Head = None,
     backbone: options.BackboneCopy = None,
@@ -52,13 +50,13 @@ def run(
     keep_used: Annotated[
         bool, typer.Option("--keep-used", help="Keep lines that later turns quote or edit.")
     ] = False,
-    marker: options.Marker = "(filtered {n} lines)",
+    marker: options.Marker = markers.PAPER,
     history: Annotated[
         Literal["original", "pruned"],
         typer.Option(case_sensitive=False, help="What the backbone reads before each output."),
     ] = "original",
-    save_scores: Annotated[str | None, _file("Save line scores, for --scores.")] = None,
-    scores: Annotated[str | None, _file("Use saved scores, and run no model.")] = None,
+    save_scores: options.SaveScores = None,
+    scores: options.Scores = None,
     sidecar: Annotated[str | None, _file("Save the original text, for restore.")] = None,
     report: Annotated[str | None, _file("Write an HTML page of savings and lines.")] = None,
     show: Annotated[bool, typer.Option("--show", help="Print kept and dropped lines.")] = False,
@@ -76,10 +74,7 @@ def run(
     from jax_pruner.pruning.policy import Policy
     from jax_pruner.trajectories.paths import PIPE, pair_with_outputs
 
-    if scores and (head or precision or save_scores):
-        raise PrunerError(
-            "--scores runs no model, so it takes no --head, --precision or --save-scores"
-        )
+    options.check_no_model(scores, head, precision, save_scores)
     policy = Policy(
         threshold,  # type: ignore[arg-type]
         budget=budget,
@@ -98,7 +93,7 @@ def run(
     writes = [path for path in (save_scores, sidecar, report) if path]
     is_piped = PIPE in (output, *writes)
     request = Request(
-        targets=pair_with_outputs(or_pipe(inputs), output, reads, writes),
+        targets=pair_with_outputs(options.or_pipe(inputs), output, reads, writes),
         policy=policy,
         head=head,
         backbone=backbone,
@@ -120,17 +115,6 @@ def run(
     else:
         print(_summary(counts, seconds, is_estimate), file=sys.stderr)
     raise typer.Exit(1 if counts.broken_rows or counts.skipped_files or counts.over_budget else 0)
-
-
-def or_pipe(inputs: list[str] | None) -> list[str]:
-    if not inputs and sys.stdin.isatty():
-        raise PrunerError("name a file, or pipe one in")
-    return inputs or ["-"]
-
-
-def counted(count: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
-    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def _summary(counts: "Statistics", seconds: float, is_estimate: bool) -> str:

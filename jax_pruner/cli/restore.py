@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from jax_pruner.cli import prune
+from jax_pruner.cli import options, prune
+from jax_pruner.cli.options import counted
 
 
 def run(
@@ -20,9 +21,6 @@ def run(
     from jax_pruner.pruning.sidecar import restore
     from jax_pruner.trajectories.paths import PIPE, pair_with_outputs
 
-    targets = pair_with_outputs(prune.or_pipe(inputs), output or PIPE, reads=[sidecar])
+    targets = pair_with_outputs(options.or_pipe(inputs), output or PIPE, reads=[sidecar])
     texts, files = restore(targets, sidecar), len(targets)
-    print(
-        f"Restored {prune.counted(texts, 'text')} in {prune.counted(files, 'file')}",
-        file=sys.stderr,
-    )
+    print(f"Restored {counted(texts, 'text')} in {counted(files, 'file')}", file=sys.stderr)

@@ -8,6 +8,7 @@ import typer
 
 from jax_pruner.cli import options
 from jax_pruner.errors import PrunerError
+from jax_pruner.pruning import markers
 from jax_pruner.serving.limits import MIB, Limits
 
 
@@ -21,7 +22,7 @@ def run(
     precision: options.Precision = None,
     threshold: options.Threshold = 0.5,
     exclude_tool: options.ExcludeTool = None,
-    marker: options.Marker = "(filtered {n} lines)",
+    marker: options.Marker = markers.PAPER,
     host: Annotated[str, typer.Option(help="Any but loopback needs an API key.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8001,
     api_key: Annotated[

@@ -61,7 +61,7 @@ class Encoder:
         if not counts:
             return Encoded([], {})
         messages = messages[: max(counts) + 1]
-        tasks = list(tasks_before(messages, self.tokenizer, self.window.task_tokens))
+        tasks = list(tasks_before(messages, self.tokenizer.clip, self.window.task_tokens))
         rule = self._pinned if self.window.rule == "pinned" else self._history
         hints = line_hints(messages, counts) if self.with_hints else {}
         return Encoded(list(rule(messages, tasks, counts)), counts, hints)

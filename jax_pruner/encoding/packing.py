@@ -48,11 +48,13 @@ def row_lengths(capacity: int) -> list[int]:
 
 
 def pack(
-    segments: Sequence[tuple[Prompt, Mapping[int, int]]], capacity: int, rows_per_batch: int
+    segments: Sequence[tuple[Prompt, Mapping[int, int]]],
+    lengths: Sequence[int],
+    rows_per_batch: int,
 ) -> Iterator[tuple[Batch, list[Place]]]:
-    """Packs (segment, line counts of its outputs) pairs. A batch is as short as it can be."""
+    """Packs (segment, line counts of its outputs) pairs. Each batch is of the shortest length."""
     sizes = [len(segment.token_ids) for segment, _ in segments]
-    rows = plan_rows(sizes, capacity)
+    rows = plan_rows(sizes, max(lengths))
     for first in range(0, len(rows), rows_per_batch):
         places = [
             Place(item, number, start)
@@ -60,7 +62,7 @@ def pack(
             for item, start in row
         ]
         used = max(start + sizes[item] for item, _, start in places)
-        length = min(length for length in row_lengths(capacity) if length >= used)
+        length = min(length for length in lengths if length >= used)
         batch = Batch(*np.zeros((4, rows_per_batch, length), np.int32))
         batch.line_ids[:] = -1
         for number, (item, row, start) in enumerate(places, 1):

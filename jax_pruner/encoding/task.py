@@ -1,9 +1,8 @@
 """Finds what the agent was asked to do, as known at each point of a trajectory."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from jax_pruner.encoding.tokenizer import Tokenizer
 from jax_pruner.trajectories.model import Message
 
 _DOCUMENT_NAME = re.compile(r"(?<![\w-])[\w-]{1,80}\.(?:md|txt|rst)\b", re.IGNORECASE)
@@ -35,8 +34,10 @@ def parts(messages: Sequence[Message]) -> Iterator[str]:
         yield part
 
 
-def tasks_before(messages: Sequence[Message], tokenizer: Tokenizer, tokens: int) -> Iterator[str]:
-    """For each message, the task in about `tokens` tokens, drawn from earlier messages only.
+def tasks_before(
+    messages: Sequence[Message], clip: Callable[[str, int], str], size: int
+) -> Iterator[str]:
+    """For each message, the task as earlier messages set it, in about `size` of `clip`'s units.
 
     A brief gets most of the room, and the latest of the later user turns is added in short.
     """
@@ -44,9 +45,9 @@ def tasks_before(messages: Sequence[Message], tokenizer: Tokenizer, tokens: int)
     for message, part in zip(messages, parts(messages), strict=True):
         yield f"{task}\n\n{latest}" if latest else task
         if part == "request":
-            request, task = message.text, tokenizer.clip(message.text, tokens)
+            request, task = message.text, clip(message.text, size)
         elif part == "brief":
-            brief = tokenizer.clip(message.text, tokens - tokens // 8)
-            task = f"{tokenizer.clip(request, tokens // 8)}\n\n{brief}"
+            brief = clip(message.text, size - size // 8)
+            task = f"{clip(request, size // 8)}\n\n{brief}"
         elif part == "later":
-            latest = tokenizer.clip(message.text, tokens // 4)
+            latest = clip(message.text, size // 4)

@@ -55,8 +55,12 @@ def open_head(source: epath.PathLike, backbone: str | None = None) -> tuple[Head
 
 
 def tensors_of(head: Head) -> dict[str, np.ndarray]:
+    return {name: np.asarray(variable[...]) for name, variable in variables_of(head).items()}
+
+
+def variables_of(head: Head) -> dict[str, nnx.Variable]:
     flat = nnx.to_flat_state(nnx.state(head))
-    return {".".join(map(str, path)): np.asarray(variable[...]) for path, variable in flat}
+    return {".".join(map(str, path)): variable for path, variable in flat}
 
 
 def head_from_tensors(
@@ -64,8 +68,7 @@ def head_from_tensors(
 ) -> Head:
     """Refuses a missing, extra or misshapen tensor by name."""
     head = nnx.eval_shape(lambda: new_head(manifest.architecture, manifest.reads.backbone.width))
-    flat = nnx.to_flat_state(nnx.state(head))
-    variables = {".".join(map(str, path)): variable for path, variable in flat}
+    variables = variables_of(head)
     if missing := sorted(variables.keys() - tensors.keys()):
         raise PrunerError(f"{source} lacks tensors: {', '.join(missing)}")
     if extra := sorted(tensors.keys() - variables.keys()):

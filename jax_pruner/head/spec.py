@@ -5,6 +5,7 @@ from typing import Literal, Self
 import pydantic
 
 from jax_pruner.encoding.windows import Window
+from jax_pruner.hub import ModelFiles
 from jax_pruner.settings import Settings
 
 Normalisation = Literal["rms", "final_norm"]
@@ -24,6 +25,10 @@ class BackboneIdentity(Settings):
         if not (self.fingerprint and other.fingerprint):
             same["fingerprint"] = self.fingerprint
         return self.differences(other.model_copy(update=same))
+
+    def files(self, copy: str | None = None) -> ModelFiles:
+        """`copy` is another place to find it, such as a local folder."""
+        return ModelFiles.open(copy) if copy else ModelFiles.open(self.name, self.revision)
 
     def normalisation(self, layer: int) -> Normalisation:
         """The last layer is read through the model's final norm, any other at unit RMS."""

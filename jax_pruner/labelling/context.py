@@ -4,7 +4,6 @@ import bisect
 import functools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from jax_pruner.encoding.task import tasks_before
 from jax_pruner.lines import split_lines
@@ -30,8 +29,7 @@ class Step:
 def steps(messages: Sequence[Message], wanted: Collection[int]) -> Iterator[tuple[int, Step]]:
     places = [index for index, message in enumerate(messages) if message.role == "assistant"]
     turns = [messages[index] for index in places]
-    by_characters: Any = _Characters()
-    for index, task in enumerate(tasks_before(messages, by_characters, _TASK_CHARS)):
+    for index, task in enumerate(tasks_before(messages, clip, _TASK_CHARS)):
         if index in wanted:
             done = bisect.bisect(places, index)
             before = turns[max(done - 1 - _EARLIER_TURNS, 0) : done]
@@ -41,9 +39,3 @@ def steps(messages: Sequence[Message], wanted: Collection[int]) -> Iterator[tupl
 
 def clip(text: str, chars: int) -> str:
     return text if len(text) <= chars else f"{text[:chars]} [...]"
-
-
-class _Characters:
-    """Stands in for a tokenizer, so that labelling needs no backbone."""
-
-    clip = staticmethod(clip)

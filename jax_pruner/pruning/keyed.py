@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple, cast
 
-from jax_pruner.errors import PrunerError
+from jax_pruner.errors import PrunerError, check_version
 from jax_pruner.trajectories.files import GZIP_FAULTS, open_input, open_output
 from jax_pruner.trajectories.paths import is_stream
 
@@ -56,11 +56,7 @@ class Entries:
             self.header = None
         if not isinstance(self.header, dict) or self.header.get("format") != kind.format:
             raise PrunerError(f"{path} is not a {kind.format} file")
-        if (version := self.header.get("version")) not in range(1, kind.version + 1):
-            raise PrunerError(
-                f"{path} has format version {version}, and this release reads up to "
-                f"{kind.version}: upgrade jax-pruner"
-            )
+        check_version(path, self.header.get("version"), kind.version)
 
     def find(self, key: str) -> Entry | None:
         """Among several entries with this key, the next after the one that was last found."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from jax_pruner.encoding.encoder import Encoded
 from jax_pruner.encoding.gathering import OutputTokens, by_output
-from jax_pruner.encoding.packing import aligned, pack
+from jax_pruner.encoding.packing import aligned, pack, row_lengths
 from jax_pruner.pruning.blocks import one_ahead
 from jax_pruner.pruning.prefill import Prefiller
 
@@ -41,7 +41,7 @@ class Pipeline:
         """Packs these trajectories together. The same block always makes the same batches."""
         by_line = "line_features" in fields  # Then one token of each line is all that is kept.
         wanted = [encoded.at_line_ends() for encoded in block] if by_line else block
-        results = iter(self._prefill(block, wanted, fields))
+        results = iter(self.prefill(block, wanted, fields))
         return (by_output(encoded, results) for encoded in wanted)
 
     @property
@@ -62,7 +62,7 @@ class Pipeline:
         if block:
             yield block
 
-    def _prefill(
+    def prefill(
         self, block: list[Encoded], wanted: list[Encoded], fields: Sequence[str]
     ) -> list[list[np.ndarray]]:
         """For each segment in order, the fields at the tokens that it marks in `wanted`."""
@@ -82,7 +82,8 @@ class Pipeline:
             self.padding_tokens += size
             self.on_batch()
 
-        for batch, places in pack(segments, self.row_tokens, self.prefiller.rows_per_batch):
+        lengths = row_lengths(self.row_tokens)
+        for batch, places in pack(segments, lengths, self.prefiller.rows_per_batch):
             running.append((self.prefiller.start(batch, fields), places, batch.token_ids.size))
             if len(running) > self.prefiller.lanes:
                 finish_oldest()

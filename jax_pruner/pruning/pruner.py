@@ -166,10 +166,7 @@ class Pruner:
         return self._editor
 
     def backbone_files(self) -> ModelFiles:
-        named = self.manifest.reads.backbone
-        if self.backbone:
-            return ModelFiles.open(self.backbone)
-        return ModelFiles.open(named.name, named.revision)
+        return self.manifest.reads.backbone.files(self.backbone)
 
     @property
     def block_chars(self) -> int:

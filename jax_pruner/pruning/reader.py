@@ -25,7 +25,7 @@ class Reader:
     def open(cls, spec: StateSpec, head: Head | None = None, source: str | None = None) -> Self:
         """`source` is another place to find the same backbone, such as a local copy."""
         wanted = spec.backbone
-        files = ModelFiles.open(source) if source else ModelFiles.open(wanted.name, wanted.revision)
+        files = wanted.files(source)
         refuse_mismatch(wanted, identify(files))
         context = read_config(files.json("config.json")).max_positions
         if spec.window.max_tokens > context:

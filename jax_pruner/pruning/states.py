@@ -20,7 +20,6 @@ from jax_pruner.errors import PrunerError
 from jax_pruner.head.line_head import LineHead
 from jax_pruner.head.manifest import DEFAULT_HEAD, Manifest
 from jax_pruner.head.saving import Head, open_head
-from jax_pruner.hub import ModelFiles
 from jax_pruner.lines import count_lines, lines_at
 from jax_pruner.pruning.latest import Latest
 from jax_pruner.pruning.policy import Policy
@@ -55,7 +54,7 @@ class StatePruner:
         hosts.cache_compilations()
         module, manifest = open_head(DEFAULT_HEAD if head is None else head, backbone)
         named = manifest.reads.backbone
-        files = ModelFiles.open(backbone or named.name, None if backbone else named.revision)
+        files = named.files(backbone)
         refuse_mismatch(named, identify(files, by_weights=False))
         return cls(module, manifest, Tokenizer(files.json("tokenizer.json")), policy or Policy())
 
@@ -131,6 +130,6 @@ def read_out(
 ) -> list[np.ndarray]:
     """What a prefill gives `line_scores`, for each token of `prompt`."""
     size = max(FEWEST_TOKENS, 1 << (len(states) - 1).bit_length())
-    ((batch, _),) = pack([(prompt, line_counts)], size, 1)
+    ((batch, _),) = pack([(prompt, line_counts)], [size], 1)
     fields = _apply_head(head, np.pad(states, [(0, size - len(states)), (0, 0)])[None], batch)
     return [np.asarray(fields[name])[0, : len(states)] for name in fields_for(head)]

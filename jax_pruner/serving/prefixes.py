@@ -49,7 +49,7 @@ class PrefixPipeline(Pipeline):
                 -(-_size(past) // MIB),
             )
 
-    def _prefill(
+    def prefill(
         self, block: list[Encoded], wanted: list[Encoded], fields: Sequence[str]
     ) -> list[list[np.ndarray]]:
         results = []

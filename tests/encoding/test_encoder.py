@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jax_pruner import PrunerError
-from jax_pruner.encoding.packing import ALIGNMENT, pack
+from jax_pruner.encoding.packing import ALIGNMENT, pack, row_lengths
 from jax_pruner.encoding.windows import Window
 from jax_pruner.lines import count_lines, split_lines
 from jax_pruner.trajectories import Call, Message
@@ -117,7 +117,9 @@ def test_a_window_must_leave_room_for_output():
 def test_packing_keeps_segments_whole_and_lines_apart(encoder, results, rule, rows):
     encoded = encode_all(narrow(encoder, rule), chat(results))
     seen = []
-    for batch, places in pack([(s, encoded.line_counts) for s in encoded.segments], 1024, rows):
+    for batch, places in pack(
+        [(s, encoded.line_counts) for s in encoded.segments], row_lengths(1024), rows
+    ):
         assert batch.token_ids.shape in [(rows, 512), (rows, 1024)]
         for item, row, start in places:
             token_ids, indices, lines = encoded.segments[item]
