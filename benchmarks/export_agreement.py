@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 from measuring import JAX_PRUNER, measure
-from prune import first_rows
+from prune import last_rows
 
 from jax_pruner.lines import split_lines
 from jax_pruner.trajectories import read_trajectory
@@ -46,7 +46,7 @@ def main(
     trajectories: int = 2,
 ) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        rows = first_rows(chats, trajectories, Path(scratch, "rows.jsonl"))
+        rows = last_rows(chats, trajectories, Path(scratch, "rows.jsonl"))
         export = Path(scratch, "export")
         measure(*JAX_PRUNER, "convert", "export", head, export, "--to", "transformers")
         in_torch = kept_lines("transformers", python, "-I", "-c", IN_PYTORCH, export, rows)

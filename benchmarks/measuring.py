@@ -1,13 +1,16 @@
-"""Wall time and peak memory of a whole process."""
+"""Wall time of a call, and wall time and peak memory of a whole process."""
 
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
 
 JAX_PRUNER = (sys.executable, "-m", "jax_pruner")
+
+Key = TypeVar("Key")
 
 
 class Measured(NamedTuple):
@@ -16,15 +19,36 @@ class Measured(NamedTuple):
     stdout: bytes
 
 
+class Result(NamedTuple):
+    """A row of the table that `targets.py` prints."""
+
+    work: str
+    against: str
+    target: str
+    measured: str
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def in_turns(timers: Mapping[Key, Callable[[], float]], rounds: int) -> dict[Key, float]:
+    """Each one's least time. They take turns, so that a machine's slow spells fall on all."""
+    times = [[timer() for timer in timers.values()] for _ in range(rounds)]
+    return dict(zip(timers, map(min, zip(*times, strict=True)), strict=True))
+
+
 def measure(*command: object) -> Measured:
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as log:
         started = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
+        taken = time.perf_counter() - started
         for file in (out, log):
             file.seek(0)
         if status:
             sys.exit(log.read().decode())
         unit = 1 if sys.platform == "darwin" else 1024
-        return Measured(seconds, usage.ru_maxrss * unit / 1e6, out.read())
+        return Measured(taken, usage.ru_maxrss * unit / 1e6, out.read())

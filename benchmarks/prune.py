@@ -17,9 +17,8 @@ import tempfile
 from pathlib import Path
 
 import typer
-from measuring import JAX_PRUNER, measure
+from measuring import JAX_PRUNER, Result, measure
 
-EXAMPLE = Path(__file__).parents[1] / "examples/trajectory.json"
 IN_PYTORCH = """
 import json, sys, transformers
 model = transformers.AutoModel.from_pretrained(sys.argv[1], trust_remote_code=True)
@@ -49,20 +48,20 @@ def export_heads(folder: Path) -> None:
     export_head(DEFAULT_HEAD, folder / "default", "transformers")
 
 
-def first_rows(chats: Path, count: int, path: Path) -> Path:
+def last_rows(chats: Path, count: int, path: Path) -> Path:
     """A file with too few is repeated."""
     opener = gzip.open if chats.suffix == ".gz" else open
     with opener(chats, "rb") as rows, path.open("wb") as out:
-        out.writelines(itertools.islice(itertools.cycle(rows), count))
+        out.writelines(itertools.islice(itertools.cycle(reversed(list(rows))), count))
     return path
 
 
-def main(chats: Path, trajectories: int = 4, peers: bool = True, head: str = "") -> None:
+def main(chats: Path, trajectories: int = 4, peers: bool = True, head: str = "") -> list[Result]:
     """HEAD replaces the default in jax-pruner's own rows."""
     prune = (*JAX_PRUNER, "prune", *(("--head", head) if head else ()))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        rows = first_rows(chats, trajectories, folder / "rows.jsonl")
+        rows = last_rows(chats, trajectories, folder / "rows.jsonl")
         ours = (*prune, rows, "-o", folder / "out.jsonl", "--json")
         runs = {}
         if peers:
@@ -77,13 +76,16 @@ def main(chats: Path, trajectories: int = 4, peers: bool = True, head: str = "")
                 "jax-pruner prune --precision float32": (*ours, "--precision", "float32"),
             }
         runs["jax-pruner prune"] = ours
+        first = last_rows(chats, min(trajectories, 4), folder / "first.jsonl")
         for precision in ("float32", "int8") if peers else ("int8",):  # Download and compile.
-            measure(*prune, EXAMPLE, "--precision", precision)
+            measure(*prune, first, "--precision", precision)
         results = {title: measure(*command) for title, command in runs.items()}
     slowest = max(result.seconds for result in results.values())
     for title, (seconds, peak_mb, _) in results.items():
         print(f"| {title} | {seconds:.1f} s | {slowest / seconds:.1f}x | {peak_mb:,.0f} MB |")
     print(json.loads(results["jax-pruner prune"].stdout))
+    ratio = slowest / results["jax-pruner prune"].seconds
+    return [Result("`prune`, whole process", "the paper's procedure", "8x", f"{ratio:.1f}x")]
 
 
 if __name__ == "__main__":

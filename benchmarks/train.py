@@ -1,13 +1,12 @@
 """Outputs a second of our training step and of PyTorch loops, with the paper's head and loss.
 
-    python benchmarks/train.py FEATURES --layer 20
+    python benchmarks/train.py FEATURES --layer 17
 
 All get the same outputs in the same steps. Ours reads them from the store as it goes, and is timed
 once its shapes are compiled. PyTorch is handed them in memory.
 """
 
 import sys
-import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +15,7 @@ import jax
 import numpy as np
 import torch
 import typer
+from measuring import Result, seconds
 from torch.nn.utils.rnn import pad_sequence
 
 from jax_pruner import hosts
@@ -58,13 +58,7 @@ def in_pytorch(logits_of: Logits, steps: list[list[Example]], dropout: float) ->
         optimiser.step()
 
 
-def seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
-def main(features: str, layer: Annotated[int, typer.Option()], steps: int = 6) -> None:
+def main(features: str, layer: Annotated[int, typer.Option()], steps: int = 8) -> list[Result]:
     hosts.start()
     config = RunConfig.load(str(ROOT / "configs/smollm2-135m-paper-head.yaml"), layers=[layer])
     corpus, settings = open_corpus(features, None, config), config.training
@@ -94,6 +88,8 @@ def main(features: str, layer: Annotated[int, typer.Option()], steps: int = 6) -
     sizes: list[int] = []
     taken = seconds(lambda: sizes.extend(batch.states.nbytes for batch, _ in batches(10 * steps)))
     print(f"Input alone, with no cache of its own: {sum(sizes) / taken / 1e6:,.0f} MB/s")
+    ratio = timings["PyTorch, padded"] / timings["jax-pruner"]
+    return [Result("`train`", "a padded PyTorch loop", "2.5x", f"{ratio:.1f}x")]
 
 
 if __name__ == "__main__":

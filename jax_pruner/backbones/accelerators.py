@@ -17,6 +17,10 @@ class Chip:
     bfloat16_speed: float  # Operations a second.
     int8_speed: float
     link: float  # Bytes a second that it can send to other chips.
+    float32_speed: float = 0.0  # On a TPU, an exact product takes six in bfloat16.
+
+    def speed(self, precision: str) -> float:
+        return getattr(self, f"{precision}_speed") or self.bfloat16_speed / 6
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,15 @@ import numpy as np
 from flax import nnx
 
 from jax_pruner.backbones.accelerators import Chip
-from jax_pruner.backbones.chunks import BLOCK, chunk_size, round_up
+from jax_pruner.backbones.chunks import chunk_size, round_up
 from jax_pruner.backbones.config import AttentionConfig, ExpertsConfig, LayerConfig
+from jax_pruner.backbones.kernels.delta_rule import BLOCKS
 from jax_pruner.backbones.kernels.experts import ROUND_ROWS
 from jax_pruner.backbones.layers.linear import float_type
 from jax_pruner.backbones.model import Backbone
 from jax_pruner.backbones.sharding import axes_of, ways, weights_of
 
 MeshShape = Mapping[str, int]
-
-_FLOAT32_PASSES = 6  # An exact float32 product takes six in bfloat16.
 
 
 class Memory(NamedTuple):
@@ -34,6 +33,7 @@ class Costs:
         self.backbone, self.chunk = backbone, chunk_size(length, platform)
         self.length = round_up(length, self.chunk)
         self.layers = backbone.config.layers[: backbone.depth]
+        self._delta_block = BLOCKS[platform]
         self._weights = weights_of(backbone)
         sparse = [layer.mlp for layer in self.layers if isinstance(layer.mlp, ExpertsConfig)]
         self._active_share = max((mlp.active / mlp.count for mlp in sparse), default=0.0)
@@ -57,8 +57,7 @@ class Costs:
     def tokens_per_second(self, mesh: MeshShape, chip: Chip) -> float:
         """For the whole mesh. Each kind of work runs at the peak of whatever bounds it."""
         precision, width = self.backbone.precision, self.backbone.config.width
-        float_speed = chip.bfloat16_speed / (_FLOAT32_PASSES if precision == "float32" else 1)
-        speed = chip.int8_speed if precision == "int8" else float_speed
+        speed, float_speed = chip.speed(precision), chip.speed(float_type(precision))
         seconds = 0.0
         for path, weight in self._weights.items():
             if path.startswith("layers."):
@@ -80,9 +79,10 @@ class Costs:
         if isinstance(mixer, AttentionConfig):
             keys = min(self.length / 2, mixer.window or math.inf)
             return 2 * mixer.heads * keys * (key + value) / float_speed
-        inverting = 2 * (math.log2(BLOCK) - 1) * BLOCK**2
-        products = 3 * key * value + 2 * BLOCK * (key + value) + inverting
-        return 2 * mixer.heads * products * _FLOAT32_PASSES / chip.bfloat16_speed
+        block = self._delta_block
+        inverting = 2 * (math.log2(block) - 1) * block**2
+        products = 3 * key * value + 2 * block * (key + value) + inverting
+        return 2 * mixer.heads * products / chip.speed("float32")
 
     def _sent_bytes(self, layer: LayerConfig, mesh: MeshShape) -> float:
         """For each token and unit of width: two all-reduces, and a round trip to the experts."""

@@ -14,6 +14,8 @@ from jaxtyping import Array, Float
 from jax_pruner.backbones.kernels import implementation
 from jax_pruner.backbones.kernels.numerics import product
 
+BLOCKS = {"cpu": 32, "gpu": 16, "tpu": 128}  # The tokens that each kernel takes at a time.
+
 
 class Gates(NamedTuple):
     """For each head and token. A token with no decay and no beta leaves the state as it is."""

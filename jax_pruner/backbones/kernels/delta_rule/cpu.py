@@ -3,9 +3,9 @@
 import jax
 from jaxtyping import Array, Float
 
-from jax_pruner.backbones.kernels.delta_rule import Gates, one_block
+from jax_pruner.backbones.kernels.delta_rule import BLOCKS, Gates, one_block
 
-_BLOCK = 32
+_BLOCK = BLOCKS["cpu"]
 
 
 def delta_rule(

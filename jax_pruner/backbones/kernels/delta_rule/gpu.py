@@ -7,10 +7,10 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import triton
 from jaxtyping import Array, Float
 
-from jax_pruner.backbones.kernels.delta_rule import Gates, one_block
+from jax_pruner.backbones.kernels.delta_rule import BLOCKS, Gates, one_block
 from jax_pruner.backbones.kernels.triton import pad_to_tile
 
-_BLOCK = 16
+_BLOCK = BLOCKS["gpu"]
 _STRIP = 32  # Columns of the state never mix, so strips of them run side by side.
 
 

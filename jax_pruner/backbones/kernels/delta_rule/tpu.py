@@ -7,8 +7,9 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Float
 
-from jax_pruner.backbones.chunks import BLOCK
-from jax_pruner.backbones.kernels.delta_rule import Gates, one_block
+from jax_pruner.backbones.kernels.delta_rule import BLOCKS, Gates, one_block
+
+_BLOCK = BLOCKS["tpu"]
 
 
 def delta_rule(
@@ -21,22 +22,22 @@ def delta_rule(
     rows, heads, length, value_size = v.shape
     group = heads // q.shape[1]
     keys = pl.BlockSpec(
-        (None, None, BLOCK, q.shape[-1]), lambda b, h, t: (b, jax.lax.div(h, group), t, 0)
+        (None, None, _BLOCK, q.shape[-1]), lambda b, h, t: (b, jax.lax.div(h, group), t, 0)
     )
-    values = pl.BlockSpec((None, None, BLOCK, value_size), lambda b, h, t: (b, h, t, 0))
-    gate = pl.BlockSpec((None, None, None, 1, BLOCK), lambda b, h, t: (b, h, t, 0, 0))
+    values = pl.BlockSpec((None, None, _BLOCK, value_size), lambda b, h, t: (b, h, t, 0))
+    gate = pl.BlockSpec((None, None, None, 1, _BLOCK), lambda b, h, t: (b, h, t, 0, 0))
     states = pl.BlockSpec((None, None, *state.shape[2:]), lambda b, h, t: (b, h, 0, 0))
     return pl.pallas_call(
         _kernel,
         out_shape=tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (v, state)),
-        grid=(rows, heads, length // BLOCK),
+        grid=(rows, heads, length // _BLOCK),
         in_specs=[keys, keys, values, states, gate, gate, gate],
         out_specs=(values, states),
         compiler_params=pltpu.CompilerParams(
             dimension_semantics=("parallel", "parallel", "arbitrary")
         ),
         name="delta_rule",
-    )(q, k, v, state, *gates.in_blocks(BLOCK))
+    )(q, k, v, state, *gates.in_blocks(_BLOCK))
 
 
 def _kernel(*refs: Any) -> None:
