@@ -43,9 +43,7 @@ app.add_typer(convert.app, name="convert")
 
 
 def main() -> None:
-    # Importing and tracing make many objects and little garbage, as does leaving.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # Spares the last collections their walk through all of JAX.
     # An exception unwinds, so unfinished files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

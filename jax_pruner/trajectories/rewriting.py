@@ -84,30 +84,34 @@ def locate(
         for step in path:
             branch = branch.setdefault(step, {})
     found: dict[JsonPath, Found] = {}
-
-    def visit(at: int, path: JsonPath, branch: dict[Any, Any]) -> int:
-        if not branch or source[at] not in "[{":
-            value, end = _decode(source, at)
-            found[path] = Found(at, end, value)
-            return end
-        is_object, at = source[at] == "{", at + 1
-        for step in itertools.count():
-            if source[at := _PUNCTUATION.match(source, at).end()] in "]}":
-                break
-            if is_object:
-                step, at = _decode(source, at)
-                at = _PUNCTUATION.match(source, at).end()
-            at = (
-                visit(at, (*path, step), branch[step]) if step in branch else _decode(source, at)[1]
-            )
-        return at + 1
-
     if starts:
         for index, branch in wanted.items():
-            visit(starts[index], (index,), branch)
+            _visit(source, starts[index], (index,), branch, found)
     elif wanted:
-        visit(_PUNCTUATION.match(source).end(), (), wanted)
+        _visit(source, _PUNCTUATION.match(source).end(), (), wanted, found)
     return {path: found[path] for path in paths}
+
+
+def _visit(
+    source: str, at: int, path: JsonPath, branch: dict[Any, Any], found: dict[JsonPath, Found]
+) -> int:
+    """Adds the wanted values within the one that starts `at`, and gives its end."""
+    if not branch or source[at] not in "[{":
+        value, end = _decode(source, at)
+        found[path] = Found(at, end, value)
+        return end
+    is_object, at = source[at] == "{", at + 1
+    for step in itertools.count():
+        if source[at := _PUNCTUATION.match(source, at).end()] in "]}":
+            break
+        if is_object:
+            step, at = _decode(source, at)
+            at = _PUNCTUATION.match(source, at).end()
+        if step in branch:
+            at = _visit(source, at, (*path, step), branch[step], found)
+        else:
+            _, at = _decode(source, at)
+    return at + 1
 
 
 def as_sent(messages: Sequence[Message], texts: Mapping[int, str]) -> list[Message]:
