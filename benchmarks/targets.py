@@ -1,4 +1,4 @@
-"""Every speed target, in one run of about 20 minutes.
+"""Every speed target, in one run of about half an hour.
 
     python benchmarks/targets.py chats.jsonl.gz FEATURES
 
