@@ -52,7 +52,7 @@ def pack(
     lengths: Sequence[int],
     rows_per_batch: int,
 ) -> Iterator[tuple[Batch, list[Place]]]:
-    """Packs (segment, line counts of its outputs) pairs. Each batch is of the shortest length."""
+    """Packs (segment, its outputs' line counts) pairs, in the least of `lengths` that fits."""
     sizes = [len(segment.token_ids) for segment, _ in segments]
     rows = plan_rows(sizes, max(lengths))
     for first in range(0, len(rows), rows_per_batch):

@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jax_pruner.backbones.chunks import BLOCK
 from jax_pruner.backbones.kernels import implementation
 from jax_pruner.backbones.kernels.numerics import product
 
-BLOCKS = {"cpu": 32, "gpu": 16, "tpu": 128}  # The tokens that each kernel takes at a time.
+BLOCKS = {"cpu": 32, "gpu": 16, "tpu": BLOCK}  # The tokens that each kernel takes at a time.
 
 
 class Gates(NamedTuple):
