@@ -43,7 +43,7 @@ app.add_typer(convert.app, name="convert")
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # Spares the last collections their walk through all of JAX.
+    atexit.register(_skip_last_collections)
     # An exception unwinds, so unfinished files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
@@ -53,6 +53,12 @@ def main() -> None:
     except OSError as error:
         named = error.filename is not None and error.strerror
         _fail(f"{os.fsdecode(error.filename)}: {error.strerror}" if named else str(error))
+
+
+def _skip_last_collections() -> None:
+    """They take half a second over JAX's objects. Triton, which PyTorch loads, needs them."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _fail(message: str) -> None:
