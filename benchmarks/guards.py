@@ -10,8 +10,8 @@ import typer
 
 from jax_pruner.encoding.tokenizer import Tokenizer
 from jax_pruner.hub import ModelFiles
-from jax_pruner.pruning import guards
-from jax_pruner.pruning.policy import Policy, measure
+from jax_pruner.policy import guards
+from jax_pruner.policy.policy import Policy, measure
 from jax_pruner.trajectories.files import read_labelled
 
 

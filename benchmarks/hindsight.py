@@ -7,7 +7,7 @@ import numpy as np
 import typer
 from sklearn.linear_model import LogisticRegression
 
-from jax_pruner.head import metrics
+from jax_pruner.heads import metrics
 from jax_pruner.labelling.cues import find_cues
 from jax_pruner.trajectories.files import read_labelled
 

@@ -18,42 +18,34 @@ import typer
 from measuring import Result
 
 from jax_pruner import Pruner
-from jax_pruner.encoding.packing import Batch
-from jax_pruner.head.line_head import MEMBERS, WIDTH
-from jax_pruner.pruning import prefill, readout
-from jax_pruner.pruning.job import Job
-from jax_pruner.pruning.job_scoring import Scoring
+from jax_pruner.heads.features import LineFeatures
+from jax_pruner.jobs.pruning import PruneJob
+from jax_pruner.scoring import prefill
 
 
-@functools.cache
-def _zeros(tokens: tuple[int, int]) -> jax.Array:
-    return jax.device_put(np.zeros((*tokens, MEMBERS, WIDTH), np.float32))
-
-
-def no_prefill(backbone: object, head: object, batch: Batch, layers: object) -> prefill.Prefilled:
-    zeros = _zeros(batch.token_ids.shape)
-    return prefill.Prefilled(zeros, line_features=zeros)
-
-
-def wave(head: object, features: object, hints: object, output_ids: np.ndarray) -> np.ndarray:
-    return np.sin(np.arange(len(output_ids)) * np.pi / 12)
+def wave(head: object, outputs: list[LineFeatures]) -> list[np.ndarray]:
+    return [np.sin(np.arange(len(output.hints)) * np.pi / 12) for output in outputs]
 
 
 def main(chats: Path) -> list[Result]:
     pruner = Pruner.from_pretrained()
+    ids, states = np.zeros(1, int), np.zeros((1, pruner.manifest.reads.backbone.width))
+    row = pruner.head.read(states, ids, ids)[0]
+    zeros = functools.cache(lambda shape: jax.device_put(np.zeros(shape + row.shape, row.dtype)))
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(prefill, "prefill", no_prefill),
-        mock.patch.object(readout, "_score", wave),
+        mock.patch.object(Pruner, "from_pretrained", return_value=pruner),
+        mock.patch.object(prefill, "prefill", lambda *given: zeros(given[2].token_ids.shape)),
+        mock.patch.object(type(pruner.head), "decide", wave),
     ):
-        job = Job({str(chats): f"{folder}/out.jsonl"}, pruner.policy, print)
+        job = PruneJob({str(chats): f"{folder}/out.jsonl"}, pruner.policy, {})
         started = time.process_time()
-        Scoring(pruner, job.targets, f"{folder}/out.jsonl").run(job.write, job.targets.values())
+        job.run()
         seconds = time.process_time() - started
-    pipeline, counts = pruner.reader.pipeline, job.statistics
+    counts = job.statistics
     read = counts.tool_tokens_before + counts.other_tokens
     print(f"{read / seconds:,.0f} input tokens a second per core, of {read:,}")
-    prefilled, padding = pipeline.tokens_prefilled, pipeline.padding_tokens
+    prefilled, padding = job.work["tokens_prefilled"], job.work["padding"]
     print(f"{prefilled / seconds:,.0f} prefilled tokens a second per core, of {prefilled:,}")
     return [
         Result("Padding", "tokens prefilled", "under 10%", f"{padding / prefilled:.1%}"),

@@ -6,11 +6,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeVar
+from pathlib import Path
+from typing import NamedTuple
 
+ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT))  # Some benchmarks use the tests' mock servers and reference code.
 JAX_PRUNER = (sys.executable, "-m", "jax_pruner")
-
-Key = TypeVar("Key")
 
 
 class Measured(NamedTuple):
@@ -34,7 +35,7 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def in_turns(timers: Mapping[Key, Callable[[], float]], rounds: int) -> dict[Key, float]:
+def in_turns[Key](timers: Mapping[Key, Callable[[], float]], rounds: int) -> dict[Key, float]:
     """Each one's least time. They take turns, so that a machine's slow spells fall on all."""
     times = [[timer() for timer in timers.values()] for _ in range(rounds)]
     return dict(zip(timers, map(min, zip(*times, strict=True)), strict=True))

@@ -17,7 +17,7 @@ from measuring import Result
 from prefill_peers import in_llama_cpp, in_onnx_runtime
 
 from jax_pruner import load_backbone
-from jax_pruner.head.manifest import DEFAULT_HEAD, Manifest
+from jax_pruner.heads.manifest import DEFAULT_HEAD, Manifest
 from jax_pruner.trajectories.files import read_rows
 
 TARGETS = {512: "2x", 2048: "1.5x", 8192: "1.5x"}

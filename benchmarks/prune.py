@@ -30,10 +30,10 @@ for line in open(sys.argv[2], "rb"):
 
 def export_heads(folder: Path) -> None:
     from jax_pruner.converters import export_head
+
     from jax_pruner.encoding.windows import Window
-    from jax_pruner.head.manifest import DEFAULT_HEAD, Architecture, Manifest
-    from jax_pruner.head.saving import new_head, save_head
-    from jax_pruner.head.spec import StateSpec
+    from jax_pruner.heads.manifest import DEFAULT_HEAD, Architecture, Manifest, StateSpec
+    from jax_pruner.heads.saving import new_head, save_head
 
     backbone = Manifest.of_folder(DEFAULT_HEAD).reads.backbone
     reads = StateSpec(

@@ -15,8 +15,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx2
+import measuring  # noqa: F401  (it puts the tests on the path)
 import typer
-from serve_replay import Chat, Upstream, check_whole_once, outputs_in, replay, serving
+
+from tests.serving.replay import Chat, Upstream, check_whole_once, outputs_in, replay, serving
 
 app = typer.Typer()
 CLIENTS = [("openai", False), ("anthropic", True), ("openai", True), ("anthropic", False)]

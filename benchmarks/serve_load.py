@@ -16,12 +16,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx2
+import measuring  # noqa: F401  (it puts the tests on the path)
 import psutil
 import typer
 from serve import read_chats
-from serve_replay import Chat, Upstream, outputs_in, serving
 
 from jax_pruner import Pruner
+from tests.serving.replay import Chat, Upstream, outputs_in, serving
 
 MALFORMED = [b"{", b"\xff\xfe\xfd", b"[]", b'{"tool_response": 1}', b"[" * 100_000, b" " * 2**21]
 LATER = [{"role": "assistant", "content": "Done."}, {"role": "user", "content": "Thanks."}]

@@ -14,14 +14,14 @@ import typer
 from serve import read_chats
 
 from jax_pruner import Pruner
-from jax_pruner.pruning.latest import Latest
+from jax_pruner.policy.newest import NewestOutput
 
 LENGTHS = (256, 512, 1024, 2048)  # Outputs are cut to these, so that no padding is timed.
 
 
 def main(chats: Path, head: str | None = None, outputs: int = 6) -> None:
     pruner = Pruner.from_pretrained(head)
-    tokenizer, backbone = pruner.editor.tokenizer, pruner.reader.pipeline.prefiller.backbone
+    tokenizer, backbone = pruner.editor.tokenizer, pruner.scorer.source.backbone
     turns = [
         (message["content"] or "", chat[:index])
         for chat in read_chats(chats)
@@ -34,7 +34,9 @@ def main(chats: Path, head: str | None = None, outputs: int = 6) -> None:
             ids, starts = tokenizer.encode(whole)
             if not length < len(ids) < 2 * length:
                 continue
-            if not Latest.read(text := whole[: starts[length]], history).candidates(pruner.policy):
+            if not NewestOutput.read(text := whole[: starts[length]], history).candidates(
+                pruner.policy
+            ):
                 continue
             for _ in range(2):  # The first may compile.
                 started = time.perf_counter()

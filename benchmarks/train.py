@@ -6,29 +6,24 @@ All get the same outputs in the same steps. Ours reads them from the store as it
 once its shapes are compiled. PyTorch is handed them in memory.
 """
 
-import sys
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Annotated
 
 import jax
 import numpy as np
 import torch
 import typer
-from measuring import Result, seconds
+from measuring import ROOT, Result, seconds
 from torch.nn.utils.rnn import pad_sequence
 
 from jax_pruner import hosts
-from jax_pruner.head.saving import new_head
+from jax_pruner.heads.saving import new_head
 from jax_pruner.training.batches import training_batches
 from jax_pruner.training.config import RunConfig
 from jax_pruner.training.corpus import open_corpus
 from jax_pruner.training.features import Example
 from jax_pruner.training.step import Steps
-
-ROOT = Path(__file__).parents[1]
-sys.path.append(str(ROOT))
-from tests.training import torch_reference  # noqa: E402
+from tests.training import torch_reference
 
 Logits = Callable[[torch.nn.Module, list[torch.Tensor], torch.Tensor], Iterable[torch.Tensor]]
 

@@ -19,12 +19,14 @@ from jax_pruner.backbones.checkpoint import INDEX, Checkpoint
 from jax_pruner.backbones.identity import cut_config
 from jax_pruner.backbones.loading import describe
 from jax_pruner.backbones.tensors import check_names, tensor_shapes
-from jax_pruner.converters.importing import Place, read_head
-from jax_pruner.converters.staging import staged
 from jax_pruner.errors import PrunerError
+from jax_pruner.heads.saving import identify
 from jax_pruner.hub import ModelFiles
 from jax_pruner.progress import progress_bar
-from jax_pruner.pruning.reader import identify, refuse_mismatch
+from jax_pruner.storage import Place
+
+from .importing import read_head
+from .staging import staged
 
 _COMPANIONS = (
     *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "special_tokens_map.json"),
@@ -82,7 +84,7 @@ def _open(
         return ModelFiles.open(source, revision), layer
     reads = read_head(head, source)[1].reads
     files = ModelFiles.open(source, revision or reads.backbone.revision)
-    refuse_mismatch(reads.backbone, identify(files))
+    reads.backbone.refuse_mismatch(identify(files, max(reads.layers)))
     return files, max(reads.layers)
 
 

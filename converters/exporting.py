@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jax_pruner.converters import layout, sources
-from jax_pruner.converters.formats import FORMATS, common, paper, pt2, weights
-from jax_pruner.converters.importing import Place, read_head
-from jax_pruner.converters.kinds import KINDS
-from jax_pruner.converters.staging import staged
 from jax_pruner.errors import PrunerError
-from jax_pruner.head.manifest import Manifest
+from jax_pruner.heads.manifest import Manifest
+from jax_pruner.storage import Place
+
+from . import layout, sources
+from .formats import FORMATS, common, paper, pt2, weights
+from .importing import read_head
+from .kinds import KINDS
+from .staging import staged
 
 # Rounding stays well below these shares of the largest logit; a mistake goes well above.
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}

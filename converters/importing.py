@@ -1,25 +1,30 @@
 """From a head in any format to one that runs here."""
 
 import os
+from dataclasses import replace
 
 from jax_pruner.backbones import read_config
 from jax_pruner.backbones.checkpoint import has_weights
-from jax_pruner.converters import layout, sources
-from jax_pruner.converters.formats import paper
-from jax_pruner.converters.formats.common import Contents
-from jax_pruner.converters.staging import staged
 from jax_pruner.errors import PrunerError
-from jax_pruner.head.manifest import Manifest
-from jax_pruner.head.saving import Head, save_head
+from jax_pruner.heads.base import Head
+from jax_pruner.heads.manifest import Manifest
+from jax_pruner.heads.saving import identify, save_head
 from jax_pruner.hub import ModelFiles
-from jax_pruner.pruning.reader import identify, refuse_mismatch
+from jax_pruner.storage import Place
 
-Place = str | os.PathLike[str]
+from . import layout, sources
+from .formats import paper
+from .formats.common import Contents
+from .staging import staged
 
 
-def read_head(source: Place, backbone: Place | None = None) -> tuple[Head, Manifest]:
+def read_head(
+    source: Place, backbone: Place | None = None, *, allow_other_weights: bool = False
+) -> tuple[Head, Manifest]:
     """Reads a head in any format. The paper's own name no backbone, so they need `backbone`."""
     contents = sources.read_contents(source)
+    if allow_other_weights and contents.manifest:
+        contents = replace(contents, manifest=contents.manifest.for_any_weights())
     manifest = _manifest_for(contents, backbone, ignore_unknown=False)
     return layout.from_torch(contents.tensors, manifest), manifest
 
@@ -55,7 +60,7 @@ def _manifest_for(contents: Contents, backbone: Place | None, ignore_unknown: bo
             )
         files = ModelFiles.open(os.fspath(backbone))
         context = read_config(files.json("config.json")).max_positions
-        reads = paper.state_spec(identify(files, by_weights=False), context)
+        reads = paper.state_spec(identify(files), context)
         manifest = Manifest(
             reads=reads, architecture=contents.architecture, training=contents.training
         )
@@ -70,8 +75,6 @@ def _manifest_for(contents: Contents, backbone: Place | None, ignore_unknown: bo
 
 def _moved(manifest: Manifest, files: ModelFiles) -> Manifest:
     """The same head, finding its backbone in another place. No weights are downloaded."""
-    wanted = manifest.reads.backbone
-    refuse_mismatch(wanted, identify(files, by_weights=not files.revision and has_weights(files)))
-    moved = wanted.model_copy(update={"name": files.name, "revision": files.revision})
-    reads = manifest.reads.model_copy(update={"backbone": moved})
-    return manifest.model_copy(update={"reads": reads})
+    depth = max(manifest.reads.layers) if not files.revision and has_weights(files) else None
+    manifest.reads.backbone.refuse_mismatch(identify(files, depth))
+    return manifest.with_backbone(name=files.name, revision=files.revision)

@@ -11,13 +11,14 @@ from jax_pruner.backbones.identity import original_depth
 from jax_pruner.backbones.loading import describe
 from jax_pruner.backbones.sharding import weights_of
 from jax_pruner.backbones.tensors import check_names, tensor_shapes
-from jax_pruner.converters import sources
-from jax_pruner.converters.exporting import formats_for
-from jax_pruner.converters.formats.common import Contents
-from jax_pruner.converters.importing import Place
-from jax_pruner.converters.kinds import KINDS
 from jax_pruner.errors import PrunerError
 from jax_pruner.hub import ModelFiles
+from jax_pruner.storage import Place
+
+from . import sources
+from .exporting import formats_for
+from .formats.common import Contents
+from .kinds import KINDS
 
 
 def inspect(path: Place) -> dict[str, Any]:

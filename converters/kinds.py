@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jax_pruner.encoding.hints import HINTS
-from jax_pruner.head.line_head import DISTANCES, MEMBERS, WIDTH, LineHead
-from jax_pruner.head.manifest import Architecture
-from jax_pruner.head.token_head import LENGTH_EDGES, TokenHead
+from jax_pruner.heads.line_head import DISTANCES, HINTS, MEMBERS, WIDTH, LineHead
+from jax_pruner.heads.manifest import Architecture
+from jax_pruner.heads.token_head import LENGTH_EDGES, TokenHead
 
 _SAMPLES = 252
 

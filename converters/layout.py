@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from flax import nnx
 
-from jax_pruner.converters.kinds import KINDS
 from jax_pruner.errors import PrunerError
-from jax_pruner.head.manifest import Architecture, Manifest
-from jax_pruner.head.saving import Head, head_from_tensors, new_head, tensors_of, variables_of
+from jax_pruner.heads.base import Head
+from jax_pruner.heads.manifest import Architecture, Manifest
+from jax_pruner.heads.saving import head_from_tensors, new_head, tensors_of, variables_of
+
+from .kinds import KINDS
 
 Tensors = dict[str, np.ndarray]
 

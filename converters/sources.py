@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from jax_pruner import storage
-from jax_pruner.converters import layout
-from jax_pruner.converters.formats import common, paper, pretrained, pt2, weights
 from jax_pruner.errors import PrunerError
-from jax_pruner.head.manifest import DEFAULT_HEAD, MANIFEST, WEIGHTS, Manifest
-from jax_pruner.head.saving import load_head
+from jax_pruner.heads.manifest import DEFAULT_HEAD, MANIFEST, WEIGHTS, Manifest
+from jax_pruner.heads.saving import load_head
 from jax_pruner.hub import ModelFiles
+
+from . import layout
+from .formats import common, paper, pretrained, pt2, weights
 
 NATIVE = "jax-pruner"
 # The first of these that a folder has tells its format.

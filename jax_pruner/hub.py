@@ -10,6 +10,7 @@ import huggingface_hub as hub
 from huggingface_hub import errors as hub_errors
 
 from jax_pruner.errors import PrunerError
+from jax_pruner.storage import cache_folder
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,12 @@ class ModelFiles:
             return path
         if self.revision is None:
             return None
-        # The Hub cache's own record of absent files, which its client omits behind a mirror.
-        absent = self.folder.parents[1] / ".no_exist" / self.revision / filename
-        if absent.exists():
+        # The Hub's client forgets that a file is absent when it is behind a mirror. Without a
+        # record of our own, each run would ask again, and would fail offline.
+        absent = cache_folder() / "absent" / self.revision / filename
+        if absent.exists() or hub.try_to_load_from_cache(
+            self.name, filename, revision=self.revision
+        ):
             return None
         if (fetched := _fetch(self.name, filename, self.revision)) is None:
             with contextlib.suppress(OSError):  # The cache may be read-only.
@@ -59,7 +63,12 @@ class ModelFiles:
         try:
             return json.loads(self.path(filename).read_bytes())
         except (json.JSONDecodeError, UnicodeDecodeError) as error:
-            raise PrunerError(f"{self.name}: {filename} is not valid JSON: {error}") from error
+            raise self.error(filename, f"is not valid JSON: {error}") from error
+
+    def error(self, filename: str, fault: str) -> PrunerError:
+        """For a file that cannot be read. If it was downloaded, the message gives the remedy."""
+        remedy = f"; delete {(self.folder / filename).resolve()}, and it is downloaded again"
+        return PrunerError(f"{self.name}: {filename} {fault}{remedy if self.revision else ''}")
 
 
 def _fetch(name: str, filename: str, revision: str | None) -> Path | None:

@@ -4,16 +4,16 @@ import dataclasses
 import difflib
 import json
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import pydantic
-from etils import epath
 
 from jax_pruner import storage
 from jax_pruner.errors import PrunerError, check_version
 
 
-class Settings(pydantic.BaseModel):
+class Validated(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False)
 
     @classmethod
@@ -49,14 +49,14 @@ class Settings(pydantic.BaseModel):
         return _refuse_unknown_keys(values, [field.name for field in dataclasses.fields(kind)])
 
 
-class Stored(Settings):
+class Stored(Validated):
     """Settings kept in a JSON file, which names its format and that format's version."""
 
     FORMAT: ClassVar[str]
     VERSION: ClassVar[int]
 
     @classmethod
-    def read(cls, path: epath.Path) -> Self:
+    def read(cls, path: Path) -> Self:
         try:
             values = json.loads(path.read_bytes())
         except (ValueError, RecursionError) as error:
@@ -68,13 +68,18 @@ class Stored(Settings):
         values = dict(values) if isinstance(values, dict) else {}
         if values.pop("format", None) != cls.FORMAT:
             raise PrunerError(f"{source} does not describe a {cls.FORMAT}")
-        check_version(source, values.pop("version", None), cls.VERSION)
-        return cls.parse(values, source)
+        check_version(source, version := values.pop("version", None), cls.VERSION)
+        return cls.parse(cls.upgraded(values, version), source)
+
+    @classmethod
+    def upgraded(cls, values: dict[str, Any], version: int) -> dict[str, Any]:
+        """The values of an earlier version, in this version's terms."""
+        return values
 
     def to_json(self) -> dict[str, Any]:
         return {"format": self.FORMAT, "version": self.VERSION} | self.model_dump(mode="json")
 
-    def write(self, path: epath.Path) -> None:
+    def write(self, path: Path) -> None:
         storage.write_json(path, self.to_json())
 
 
@@ -83,7 +88,7 @@ def differences(settings: object, other: object) -> list[str]:
     found = []
     for name, ours in vars(settings).items():
         theirs = getattr(other, name)
-        is_section = isinstance(ours, Settings) or dataclasses.is_dataclass(ours)
+        is_section = isinstance(ours, Validated) or dataclasses.is_dataclass(ours)
         if is_section and type(ours) is type(theirs):
             found += [f"{name}.{line}" for line in differences(ours, theirs)]
         elif ours != theirs:

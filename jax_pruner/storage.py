@@ -1,51 +1,94 @@
-"""Writing to folders and buckets so that results appear whole or not at all."""
+"""Paths on disks and in buckets, and writing files that appear whole or not at all."""
 
 import contextlib
 import json
 import os
 import shutil
 import tempfile
-import uuid
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from etils import epath
+import filelock
+
+from jax_pruner.errors import PrunerError
+
+type Place = str | os.PathLike[str]
 
 
-def is_bucket(path: epath.PathLike) -> bool:
-    return "://" in os.fspath(path)
+def is_bucket(place: Place) -> bool:
+    return "://" in str(place)
+
+
+def to_path(place: Place) -> Path:
+    """A `pathlib` path. One in a bucket has the same methods, through fsspec."""
+    if not is_bucket(place):
+        return Path(place)
+    from upath import UPath  # Exports carry this module without it, and open no bucket.
+
+    # With cached listings, a file that another host writes would seem not to exist.
+    return cast(Path, UPath(str(place), use_listings_cache=False))
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jax-pruner"
+
+
+def hidden_beside(target: Path, suffix: str) -> Path:
+    """A hidden name for something that belongs to `target`, short enough for any file system."""
+    name = target.name
+    if len(encoded := os.fsencode(name)) > 200:
+        name = f"{name[:40]}-{zlib.crc32(encoded):08x}"
+    return target.with_name(f".{name}.{suffix}")
 
 
 @contextlib.contextmanager
-def staged(target: epath.PathLike) -> Iterator[Path]:
-    """Yields a local path to write; that file becomes `target` if the block succeeds."""
-    if is_bucket(target):
+def locked(lock_file: Path, subject: Place) -> Iterator[None]:
+    """Refuses to start while another process holds the lock. A killed process holds none."""
+    lock = filelock.FileLock(lock_file, blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise PrunerError(
+            f"another job is writing {subject}: wait for it, or choose another name"
+        ) from None
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):  # Windows cannot remove an open file.
+            lock_file.unlink()
+        lock.release()
+
+
+@contextlib.contextmanager
+def staged(place: Place) -> Iterator[Path]:
+    """Yields a local draft to write, which replaces the file at `place` if the block succeeds.
+
+    A draft's name is fixed, so the next run replaces one that a killed run left behind.
+    """
+    if is_bucket(place):
         with tempfile.TemporaryDirectory() as folder:
             yield (draft := Path(folder, "draft"))
-            epath.Path(draft).copy(target, overwrite=True)  # An upload is atomic.
+            remote: Any = to_path(place)
+            remote.fs.put_file(str(draft), remote.path)  # An upload is atomic.
         return
-    target = Path(target).resolve()
+    target = Path(place).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name[:64]}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    draft = hidden_beside(target, "partial")
+    with locked(hidden_beside(target, "lock"), place):
+        try:
+            draft.unlink(missing_ok=True)
+            yield draft
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
-def remove_drafts(folder: epath.Path) -> None:
-    """Clears what killed processes left behind. Nobody may be writing in `folder`."""
-    for path in folder.iterdir():
-        if path.name.startswith(".") and path.suffix == ".partial":
-            path.unlink()
-
-
-def write_json(path: epath.PathLike, value: Any) -> None:
-    with staged(path) as draft:
-        draft.write_text(json.dumps(value, indent=2) + "\n")
+def write_json(place: Place, value: Any, indent: int | None = 2) -> None:
+    with staged(place) as draft:
+        draft.write_text(json.dumps(value, indent=indent) + "\n")

@@ -34,9 +34,11 @@ def tiny_corpus(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_features(tmp_path_factory, tiny_backbone, tiny_corpus):
-    """Layers 2 and 3 (the last) of the tiny backbone, in float32."""
-    folder = tmp_path_factory.mktemp("features")
+    """Layers 2 and 3 (the last) of the tiny backbone, in float32, for each token."""
+    folder, config = tmp_path_factory.mktemp("features"), tmp_path_factory.mktemp("config") / "c"
+    config.write_text("head: {kind: token}")
     options = ["--backbone", tiny_backbone, "--layer", 2, "--layer", 3, "--precision", "float32"]
+    options += ["--config", config]
     result = helpers.run("extract", tiny_corpus, "-o", folder, *options)
     assert result.returncode == 0, result.stderr
     return folder

@@ -1,9 +1,12 @@
 """Imports point down the table in docs/architecture.md."""
 
 import ast
+import importlib.metadata
+import pkgutil
 import re
 import subprocess
 import sys
+import tomllib
 
 from tests.helpers import ROOT
 
@@ -13,7 +16,7 @@ SOURCES = {
     **{path.relative_to(ROOT).as_posix(): path for path in (ROOT / "converters").rglob("*.py")},
 }
 ENTRY_POINTS = {"__init__.py", "__main__.py"}
-ALLOWED_UPWARD = {("head/saving.py", "converters")}
+ALLOWED_UPWARD = {("heads/saving.py", "converters")}
 
 
 def depths():
@@ -28,13 +31,24 @@ def imports():
     for source, path in SOURCES.items():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                assert not getattr(node, "level", 0), f"{source} has a relative import"
+                if getattr(node, "level", 0):  # mypy cannot see that folder under its own name.
+                    assert source.startswith("converters/"), f"{source} has a relative import"
+                    continue
                 parent = node.module.split(".") if isinstance(node, ast.ImportFrom) else []
                 yield from ((source, parent + name.name.split(".")) for name in node.names)
 
 
 def test_the_table_names_every_folder():
     assert depths().keys() == {source.split("/")[0] for source in SOURCES if "/" in source}
+
+
+def test_each_step_of_the_walk_through_names_real_code():
+    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    steps = re.findall(r"^\| \d+ \| `(\S+)\.py`: `(\S+)` \|", text, re.MULTILINE)
+    assert 5 < len(steps) <= 12
+    for path, name in steps:
+        module = path.removesuffix("/__init__").replace("/", ".")
+        assert callable(pkgutil.resolve_name(f"jax_pruner.{module}:{name}"))
 
 
 def test_imports_point_down():
@@ -49,15 +63,28 @@ def test_imports_point_down():
     assert upward == ALLOWED_UPWARD
 
 
+def test_every_direct_import_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [project["optional-dependencies"][extra] for extra in ("convert", "label", "serve")]
+    declared = {plain(line) for lines in [project["dependencies"], *extras] for line in lines}
+    providers = importlib.metadata.packages_distributions()
+    for package in {name[0] for _, name in imports()} - {"jax_pruner", *sys.stdlib_module_names}:
+        assert declared & {*map(plain, providers.get(package, [package]))}, package
+
+
+def plain(requirement):
+    return re.match(r"[\w-]+", requirement)[0].lower().replace("_", "-")
+
+
 def test_only_the_converters_import_torch():
     users = {source for source, name in imports() if name[0] in ("torch", "transformers")}
     assert {source.split("/")[0] for source in users} == {"converters"}
 
 
 def test_the_command_line_and_the_text_side_load_without_jax():
-    folders = ("encoding/", "trajectories/", "labelling/", "evaluation/", "report/")
+    folders = ("encoding/", "trajectories/", "labelling/", "evaluation/", "policy/", "jobs/")
     sources = [source for source in SOURCES if source.startswith(folders)]
-    sources += ["cli/label_job.py", "pruning/policy.py"]
+    sources += ["cli/prune.py", "scoring/scorer.py", "scoring/pruner.py"]
     modules = [re.sub(r"(/__init__)?\.py$", "", source).replace("/", ".") for source in sources]
     lines = [
         "import sys",

@@ -17,7 +17,7 @@ launch() {
   make_bundle
   # A host whose peer is preempted exits with 1 or by a signal; bad input exits with 2.
   xpk_on_cluster workload create --workload="$NAME" --tpu-type="$ACCELERATOR" \
-    --base-docker-image=python:3.12 --script-dir="$bundle/jax-pruner" \
+    --base-docker-image=python:3.14 --script-dir="$bundle/jax-pruner" \
     --max-restarts="$MAX_RESTARTS" --restart-on-exit-codes=1 \
     --command="bash tpu_scripts/worker.sh install && exec bash tpu_scripts/worker.sh job"
 }

@@ -7,10 +7,10 @@ lock=$HOME/jax-pruner.lock
 result=$HOME/jax-pruner.status
 
 install() {
-  # TPU images may come with an older Python; uv brings 3.12.
+  # TPU images may come with an older Python; uv brings 3.14.
   python3 -m pip install --quiet --upgrade --target "$HOME/jax-pruner-uv" uv
   local uv=$HOME/jax-pruner-uv/bin/uv
-  "$uv" venv --quiet --allow-existing --python 3.12 "$venv"
+  "$uv" venv --quiet --allow-existing --python 3.14 "$venv"
   # The project's own bound on jax applies to this extra too.
   "$uv" pip install --quiet --python "$venv" --reinstall-package jax-pruner . 'jax[tpu]' \
     gcsfs google-cloud-storage

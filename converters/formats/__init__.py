@@ -1,5 +1,5 @@
 """One module per format of head. Each can `write` a folder, `load` it in PyTorch, and `read` it."""
 
-from jax_pruner.converters.formats import paper, pretrained, pt2, weights
+from . import paper, pretrained, pt2, weights
 
 FORMATS = {module.NAME: module for module in (paper, pretrained, weights, pt2)}

@@ -10,15 +10,27 @@ from typing import Any
 import numpy as np
 
 from jax_pruner import storage
-from jax_pruner.converters import layout
-from jax_pruner.converters.carrying import carry
-from jax_pruner.converters.kinds import KINDS
 from jax_pruner.errors import PrunerError
-from jax_pruner.head.manifest import Architecture, Manifest
+from jax_pruner.heads.manifest import Architecture, Manifest
+
+from .. import layout
+from ..bundling import write_bundle
+from ..kinds import KINDS
 
 CONFIG = "config.json"
 # Every format keeps the head's manifest under this key, so that nothing is lost on the way back.
 MANIFEST_KEY = "jax_pruner"
+_PRUNER_SOURCE = '''"""`load(engine)` and `hints(messages)`, for the head in this folder."""
+
+import functools
+from pathlib import Path
+
+from .jax_pruner_code import import_module
+
+_runtime = import_module("converters.runtime.pruner")
+load = functools.partial(_runtime.load_from, Path(__file__).parent)
+hints = functools.partial(_runtime.hints_from, Path(__file__).parent)
+'''
 
 
 @dataclass(frozen=True)
@@ -47,7 +59,8 @@ def config_of(manifest: Manifest) -> dict[str, Any]:
 def write_companions(folder: Path, config: dict[str, Any]) -> None:
     """What an engine needs besides weights: the config, and code that makes the head's inputs."""
     storage.write_json(folder / CONFIG, config)
-    carry("jax_pruner.converters.runtime.pruner", folder / "pruner.py")
+    write_bundle(folder, "converters.runtime.pruner")
+    (folder / "pruner.py").write_text(_PRUNER_SOURCE)
 
 
 def contents_of(

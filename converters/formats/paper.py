@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from jax_pruner import storage
-from jax_pruner.converters import layout
-from jax_pruner.converters.formats import common
 from jax_pruner.encoding.windows import Window
 from jax_pruner.errors import PrunerError
-from jax_pruner.head.manifest import Architecture, Manifest
-from jax_pruner.head.spec import BackboneIdentity, StateSpec
-from jax_pruner.head.token_head import LENGTH_EDGES
+from jax_pruner.heads.manifest import Architecture, BackboneIdentity, Manifest, StateSpec
+from jax_pruner.heads.token_head import LENGTH_EDGES
+
+from .. import layout
+from . import common
 
 NAME, FILE, CONFIG = "swe-pruner-pro", "best_model.pt", "model_config.json"
 MAX_TOKENS = 16_384

@@ -7,13 +7,15 @@ from typing import Any
 import jinja2
 
 from jax_pruner import storage
-from jax_pruner.converters import layout
-from jax_pruner.converters.carrying import carry
-from jax_pruner.converters.formats import common, weights
-from jax_pruner.head.manifest import Manifest
+from jax_pruner.heads.manifest import Manifest
+
+from .. import layout
+from ..bundling import standalone, write_bundle
+from . import common, weights
 
 NAME, FILE = "transformers", weights.FILE
 _MODULE, _PREFIX = "modeling_jax_pruner", "head."
+_SOURCE = "converters.runtime.modeling"
 _CLASSES = {
     "model_type": "jax_pruner",
     "architectures": ["PrunerModel"],
@@ -27,7 +29,8 @@ def write(folder: Path, tensors: layout.Tensors, manifest: Manifest, dtype: str)
     state = {_PREFIX + name: x for name, x in common.as_torch(tensors, dtype).items()}
     weights.save(folder / FILE, state, config)
     storage.write_json(folder / common.CONFIG, config)
-    carry("jax_pruner.converters.runtime.modeling", folder / f"{_MODULE}.py")
+    write_bundle(folder, _SOURCE, with_entry=False)
+    (folder / f"{_MODULE}.py").write_text(standalone(_SOURCE), encoding="utf-8")
     (folder / "README.md").write_text(_card(manifest, folder.name), encoding="utf-8")
 
 

@@ -9,11 +9,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from jax_pruner.converters import layout
-from jax_pruner.converters.formats import common
-from jax_pruner.converters.kinds import KINDS
 from jax_pruner.errors import PrunerError
-from jax_pruner.head.manifest import Manifest
+from jax_pruner.heads.manifest import Manifest
+
+from .. import layout
+from ..kinds import KINDS
+from . import common
 
 NAME, FILE = "pt2", "head.pt2"
 _WEIGHTS = "data/weights"
@@ -23,7 +24,7 @@ _DTYPES = {6: np.float16, 7: np.float32, 13: ml_dtypes.bfloat16}  # The archive'
 def write(folder: Path, tensors: layout.Tensors, manifest: Manifest, dtype: str) -> None:
     import torch
 
-    from jax_pruner.converters.runtime.kinds import build_head
+    from ..runtime.kinds import build_head
 
     config = common.config_of(manifest)
     module = build_head(config, common.as_torch(tensors, dtype))

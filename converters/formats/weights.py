@@ -9,28 +9,30 @@ from typing import Any
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import safetensors
 
-from jax_pruner.converters import layout
-from jax_pruner.converters.carrying import carry
-from jax_pruner.converters.formats import common
 from jax_pruner.errors import PrunerError
-from jax_pruner.head.manifest import Manifest
+from jax_pruner.heads.manifest import Manifest
+
+from .. import layout
+from ..bundling import standalone
+from . import common
 
 NAME, FILE, MODULE_FILE = "safetensors", "model.safetensors", "head.py"
 
 
 def write(folder: Path, tensors: layout.Tensors, manifest: Manifest, dtype: str) -> None:
-    from jax_pruner.converters.runtime.kinds import kind_of
+    from ..runtime.kinds import kind_of
 
     config = common.config_of(manifest)
     save(folder / FILE, common.as_torch(tensors, dtype), config)
     common.write_companions(folder, config)
-    carry(kind_of(manifest.to_json()).module.__module__, folder / MODULE_FILE)
+    module = kind_of(manifest.to_json()).module.__module__.removeprefix("jax_pruner.")
+    (folder / MODULE_FILE).write_text(standalone(module), encoding="utf-8")
 
 
 def load(folder: Path) -> Any:
     from safetensors.torch import load_file
 
-    from jax_pruner.converters.runtime.kinds import kind_of
+    from ..runtime.kinds import kind_of
 
     config = json.loads((folder / common.CONFIG).read_bytes())
     name = kind_of(config[common.MANIFEST_KEY]).module.__name__

@@ -5,22 +5,31 @@ from typing import Any
 import torch
 import transformers
 
-from jax_pruner.backbones.identity import cut_config, fingerprint, original_depth
+from jax_pruner.backbones.identity import (
+    cut_config,
+    fingerprint,
+    layer_digests,
+    original_depth,
+    refuse_mismatch,
+)
 from jax_pruner.errors import PrunerError
 from jax_pruner.hub import ModelFiles
 
 
-def load_backbone(files: ModelFiles, reads: dict[str, Any], **options: Any) -> Any:
+def load_backbone(
+    files: ModelFiles, reads: dict[str, Any], allow_other_weights: bool = False, **options: Any
+) -> Any:
     """`reads` is that part of a head's manifest. `options` go to `AutoModel.from_pretrained`."""
     stored, wanted = files.json("config.json"), reads["backbone"]
     ((layer, normalisation),) = ((int(key), value) for key, value in reads["layers"].items())
-    _refuse_mismatch(
-        files,
-        wanted,
-        model_type=stored.get("model_type"),
-        width=stored.get("hidden_size"),
-        num_layers=original_depth(stored),
-    )
+    found = {
+        "name": files.name,
+        "model_type": stored.get("model_type"),
+        "width": stored.get("hidden_size"),
+        "num_layers": original_depth(stored),
+        "quantised": "quantization_config" in stored,
+    }
+    refuse_mismatch(wanted, found)
     if layer > stored["num_hidden_layers"]:
         raise PrunerError(f"{files.name} is cut below layer {layer}, which the head reads")
     if stored["model_type"] == "mimo_v2_flash" and "quantization_config" in stored:
@@ -32,9 +41,17 @@ def load_backbone(files: ModelFiles, reads: dict[str, Any], **options: Any) -> A
     usual = torch.bfloat16 if reads["precision"] == "bfloat16" else torch.float32
     config = transformers.AutoConfig.for_model(**cut_config(stored, layer))
     model = _load_quietly(files, {"dtype": usual, "config": config} | options)
-    if wanted["fingerprint"] and model.dtype in (torch.float32, _stored_type(stored)):
-        found = fingerprint(lambda name: model.get_parameter(name).detach().float().cpu().numpy())
-        _refuse_mismatch(files, wanted, fingerprint=found)
+    if not allow_other_weights and model.dtype in (torch.float32, _stored_type(stored)):
+        weights = dict(model.named_parameters())
+
+        def read(name: str) -> Any:
+            return weights[name].detach().float().cpu().numpy()
+
+        # transformers widens quantised weights, which then cannot be compared.
+        digests = layer_digests(read, weights, 0 if found["quantised"] else layer)
+        refuse_mismatch(
+            wanted, found | {"fingerprint": fingerprint(read), "layer_digests": digests}
+        )
     if normalisation == "rms":
         model.norm = torch.nn.RMSNorm(
             wanted["width"], config.rms_norm_eps, elementwise_affine=False
@@ -59,15 +76,6 @@ def _load_quietly(files: ModelFiles, options: dict[str, Any]) -> Any:
     if missing := sorted(report["missing_keys"]):
         raise PrunerError(f"{files.name} lacks tensors: {', '.join(missing[:3])}")
     return model
-
-
-def _refuse_mismatch(files: ModelFiles, wanted: dict[str, Any], **found: Any) -> None:
-    for key, value in found.items():
-        if value != wanted[key]:
-            raise PrunerError(
-                f"{files.name} is not the backbone that was trained on, {wanted['name']}, "
-                f"whose {key} is {wanted[key]!r}, not {value!r}"
-            )
 
 
 def _stored_type(stored: dict[str, Any]) -> torch.dtype:

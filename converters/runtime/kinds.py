@@ -1,34 +1,65 @@
-"""Each kind of head in PyTorch: its module, and the way from hidden states to line logits."""
+"""Each kind of head in PyTorch: its module, and its two stages as a `Scorer` calls them."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from jax_pruner.converters.runtime.line_head import LineHead
-from jax_pruner.converters.runtime.token_head import TokenHead
-from jax_pruner.encoding.encoder import Encoded
-from jax_pruner.encoding.gathering import by_output
-from jax_pruner.head.scores import line_ends, logits_by_line, pool_lines
+from jax_pruner.encoding.template import Prompt
+from jax_pruner.heads.features import LineFeatures, pool_lines, voted_logits
+from jax_pruner.heads.hints import Hints
+from jax_pruner.heads.hints.overlaps import OverlapHints
 
-States = Iterator[Float[Tensor, "T D"]]  # Of each segment's marked tokens.
-ByOutput = dict[int, Float[np.ndarray, "N"]]
-
-
-class Kind(NamedTuple):
-    module: type[nn.Module]
-    line_logits: Callable[[nn.Module, Encoded, States], ByOutput]
-    needs_hints: bool
+from .line_head import LineHead
+from .token_head import TokenHead
 
 
-def kind_of(manifest: Mapping[str, Any]) -> Kind:
-    return {
-        "token": Kind(TokenHead, _by_voting, needs_hints=False),
-        "line": Kind(LineHead, _across_lines, needs_hints=True),
-    }[manifest["architecture"]["kind"]]
+class Stages:
+    module: ClassVar[type[nn.Module]]
+    hints: ClassVar[type[Hints]] = Hints
+
+    def __init__(self, head: nn.Module) -> None:
+        self._head = head
+
+    @torch.no_grad()
+    def _run(self, *inputs: Any) -> np.ndarray:
+        device = next(self._head.parameters()).device
+        return self._head(*(torch.as_tensor(x, device=device) for x in inputs)).cpu().numpy()
+
+
+class TokenStages(Stages):
+    module = TokenHead
+
+    def read_window(self, states: Float[Tensor, "T D"], window: Prompt) -> Float[np.ndarray, "N 2"]:
+        marked, lines, ends = _marked_lines(window)
+        logits = self._run(states[marked], window.line_counts[marked])
+        votes = vote(logits, lines) if np.isfinite(logits).all() else np.full_like(logits, np.nan)
+        return np.stack([votes, logits], axis=-1)[ends]
+
+    def decide(self, outputs: Sequence[LineFeatures]) -> list[Float[np.ndarray, "N"]]:
+        return [voted_logits(output) for output in outputs]
+
+
+class LineStages(Stages):
+    module = LineHead
+    hints: ClassVar[type[Hints]] = OverlapHints
+
+    def read_window(
+        self, states: Float[Tensor, "T D"], window: Prompt
+    ) -> Float[np.ndarray, "N 2 D"]:
+        marked, lines, ends = _marked_lines(window)
+        return pool_lines(int(ends.sum()), lines, states[marked].float().cpu().numpy())
+
+    def decide(self, outputs: Sequence[LineFeatures]) -> list[Float[np.ndarray, "N"]]:
+        return [self._run(output.values, output.hints) for output in outputs]
+
+
+def kind_of(manifest: Mapping[str, Any]) -> type[TokenStages | LineStages]:
+    kinds: dict[str, type[TokenStages | LineStages]] = {"token": TokenStages, "line": LineStages}
+    return kinds[manifest["architecture"]["kind"]]
 
 
 def build_head(config: Mapping[str, Any], state: Mapping[str, Tensor]) -> nn.Module:
@@ -47,33 +78,8 @@ def vote(logits: Float[np.ndarray, "T"], lines: Int[np.ndarray, "T"]) -> Float[n
     return logits[np.lexsort((-logits, lines))][(start + stop) // 2]
 
 
-def _by_voting(head: nn.Module, encoded: Encoded, states: States) -> ByOutput:
-    def token_logits() -> Iterator[list[np.ndarray]]:
-        for (_, outputs, lines), x in zip(encoded.segments, states, strict=True):
-            counts = [encoded.line_counts[output] for output in outputs[lines >= 0].tolist()]
-            yield [_run(head, x, counts)]
-
-    return {
-        index: logits_by_line(count, lines, logits, vote(logits, lines))
-        for index, (count, lines, (logits,), _) in by_output(encoded, token_logits()).items()
-    }
-
-
-def _across_lines(head: nn.Module, encoded: Encoded, states: States) -> ByOutput:
-    ends = encoded.at_line_ends()
-
-    def pooled() -> Iterator[list[np.ndarray]]:
-        for segment, at_ends, x in zip(encoded.segments, ends.segments, states, strict=True):
-            is_last = at_ends.lines[segment.lines >= 0] >= 0
-            numbers = np.cumsum(is_last) - is_last
-            yield [pool_lines(int(is_last.sum()), numbers, x.float().cpu().numpy())]
-
-    return {
-        index: _run(head, x[line_ends(count, lines)], hints)
-        for index, (count, lines, (x,), hints) in by_output(ends, pooled()).items()
-    }
-
-
-def _run(head: nn.Module, *inputs: Any) -> np.ndarray:
-    device = next(head.parameters()).device
-    return head(*(torch.as_tensor(x, device=device) for x in inputs)).cpu().numpy()
+def _marked_lines(window: Prompt) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The tokens of tool outputs; their lines, counted within the window; and which end one."""
+    marked = np.flatnonzero(window.lines >= 0)
+    ends = window.line_ends[marked]
+    return marked, np.cumsum(ends) - ends, ends

@@ -9,11 +9,13 @@ from jaxtyping import Float
 from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from jax_pruner.converters.runtime.backbone import load_backbone
-from jax_pruner.converters.runtime.kinds import ByOutput, kind_of
-from jax_pruner.converters.runtime.pruner import Engine, TextPruner
 from jax_pruner.errors import PrunerError
-from jax_pruner.pruning.policy import PrunedOutput
+from jax_pruner.policy.results import PrunedOutput
+from jax_pruner.scoring.scorer import LineScores
+
+from .backbone import load_backbone
+from .kinds import kind_of
+from .pruner import Engine, TextPruner
 
 
 class PrunerConfig(PreTrainedConfig):
@@ -22,6 +24,7 @@ class PrunerConfig(PreTrainedConfig):
     head: dict | None = None  # The arguments of the head's module.
     jax_pruner: dict | None = None  # The head's manifest.
     backbone: str | None = None  # Another place to find the backbone that the manifest names.
+    allow_other_weights: bool = False  # Whether that may be a fine-tuned copy.
 
 
 class PrunerModel(PreTrainedModel):
@@ -52,7 +55,8 @@ class PrunerModel(PreTrainedModel):
 
     def load_backbone(self, **options: Any) -> None:
         """Loads the backbone now. `options`, such as `dtype` or `device_map`, are transformers'."""
-        backbone = load_backbone(self._pruner.files, self.config.jax_pruner["reads"], **options)
+        reads, is_lenient = self.config.jax_pruner["reads"], self.config.allow_other_weights
+        backbone = load_backbone(self._pruner.files, reads, is_lenient, **options)
         if "device_map" not in options:
             backbone.to(self.device)
 
@@ -74,7 +78,7 @@ class PrunerModel(PreTrainedModel):
     ) -> PrunedOutput:
         return self._pruner.prune_output(text, call, history, threshold)
 
-    def score(self, messages: Any) -> ByOutput:
+    def score(self, messages: Any) -> dict[int, LineScores]:
         return self._pruner.score(messages)
 
     @functools.cached_property

@@ -1,7 +1,7 @@
 """Prunes tool outputs with an exported head, on the hidden states that an engine supplies."""
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,30 +9,28 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from jax_pruner.converters.runtime.kinds import ByOutput, build_head, kind_of
 from jax_pruner.encoding.encoder import Encoder
-from jax_pruner.encoding.hints import line_hints
-from jax_pruner.encoding.template import Prompt
 from jax_pruner.encoding.windows import Window
 from jax_pruner.errors import PrunerError
-from jax_pruner.head.scores import probabilities
 from jax_pruner.hub import ModelFiles
-from jax_pruner.pruning.latest import Latest
-from jax_pruner.pruning.policy import Policy, PrunedOutput
+from jax_pruner.policy.newest import NewestOutput
+from jax_pruner.policy.policy import Policy
+from jax_pruner.policy.results import PrunedOutput
+from jax_pruner.scoring.pruner import BasePruner
+from jax_pruner.scoring.scorer import EngineStates, LineScores, Scorer
 from jax_pruner.trajectories import read_trajectory
-from jax_pruner.trajectories.model import Trajectory
-from jax_pruner.trajectories.rewriting import rewrite_document
+
+from .kinds import build_head, kind_of
 
 # From a window's token ids to one state for each, in any form that `torch.as_tensor` takes.
 Engine = Callable[[list[int]], Any]
 
 
-def load(engine: Engine, backbone: str | None = None) -> "TextPruner":
-    """With the head that was exported beside this file."""
-    folder = Path(__file__).parent
+def load_from(folder: Path, engine: Engine, backbone: str | None = None) -> "TextPruner":
+    """With the head that was exported to this folder."""
     config = json.loads((folder / "config.json").read_bytes())
     if (program := folder / "head.pt2").exists():
         head = torch.export.load(program).module()
@@ -41,11 +39,14 @@ def load(engine: Engine, backbone: str | None = None) -> "TextPruner":
     return TextPruner(head, config["jax_pruner"], engine, backbone)
 
 
-def hints(messages: Any) -> dict[int, Float[np.ndarray, "N C"]]:
-    """A line head's second input, for each non-empty tool output, by its index in the chat."""
+def hints_from(
+    folder: Path, messages: Any, hindsight: bool = False
+) -> dict[int, Float[np.ndarray, "N C"]]:
+    """That head's hints for each non-empty tool output, by its index in the chat."""
+    kind = kind_of(json.loads((folder / "config.json").read_bytes())["jax_pruner"])
     trajectory = read_trajectory(messages)
     wanted = {index for index, output in trajectory.outputs.items() if output.text}
-    return line_hints(trajectory.messages, wanted)
+    return dict(kind.hints.of(trajectory.messages, wanted, hindsight))
 
 
 class TextPruner:
@@ -58,19 +59,20 @@ class TextPruner:
         engine: Engine,
         backbone: str | None = None,
     ) -> None:
-        self.head, self._engine, self._kind = head, engine, kind_of(manifest)
+        self.head, self._engine = head, engine
         named, window = manifest["reads"]["backbone"], Window(**manifest["reads"]["window"])
         place = (backbone, None) if backbone else (named["name"], named["revision"])
         self.files, self._width = ModelFiles.open(*place), named["width"]
         ((self._layer, self._normalisation),) = manifest["reads"]["layers"].items()
-        self._encoder = replace(Encoder.load(self.files, window), with_hints=self._kind.needs_hints)
+        stages = kind_of(manifest)(head)
+        scorer = Scorer(
+            Encoder.load(self.files, window), EngineStates(self._states, stages), stages
+        )
+        self._pruner = BasePruner(scorer, self.files)
 
     def prune(self, messages: Any, threshold: float = 0.5) -> Any:
         """A copy of a chat in which the tool outputs are shortened."""
-        trajectory, policy = read_trajectory(messages), Policy(threshold)
-        pruned = self._prune(trajectory, policy.candidates(trajectory), policy)
-        texts = {index: output.text for index, output in pruned.items() if not output.kept.all()}
-        return rewrite_document(messages, trajectory.changes(texts))
+        return replace(self._pruner, policy=Policy(threshold)).prune(messages)
 
     def prune_output(
         self, text: str, call: Any = None, history: Sequence[Any] = (), threshold: float = 0.5
@@ -79,38 +81,24 @@ class TextPruner:
 
         `call` may be left out if `history` ends with the assistant's turn that makes it.
         """
-        latest, policy = Latest.read(text, history, call), Policy(threshold)
-        pieces = self._prune(latest.trajectory, latest.candidates(policy), policy)
-        pruned, count = latest.rewritten(pieces), self._encoder.tokenizer.count
-        return PrunedOutput(pruned, latest.kept(pieces), count([text]), count([pruned]))
+        newest = NewestOutput.read(text, history, call)
+        return replace(self._pruner, policy=Policy(threshold)).prune_newest(newest)
 
-    def score(self, messages: Any) -> ByOutput:
+    def score(self, messages: Any) -> dict[int, LineScores]:
         """Each tool output's line scores, from 0 to 1, by its index among the messages."""
-        trajectory = read_trajectory(messages)
-        return self._score(trajectory, trajectory.outputs)
-
-    def _prune(
-        self, trajectory: Trajectory, wanted: Collection[int], policy: Policy
-    ) -> dict[int, PrunedOutput]:
-        return {
-            index: policy.apply(trajectory.messages[index].text, scores, self._encoder.tokenizer)
-            for index, scores in self._score(trajectory, wanted).items()
-        }
+        ((_, scores),) = self._pruner.score([messages], read_trajectory, lambda t: t.outputs)
+        if isinstance(scores, PrunerError):
+            raise scores
+        return scores
 
     @torch.no_grad()
-    def _score(self, trajectory: Trajectory, wanted: Collection[int]) -> ByOutput:
-        encoded = self._encoder.encode(trajectory.messages, wanted)
-        logits = self._kind.line_logits(self.head, encoded, map(self._states, encoded.segments))
-        return {index: probabilities(values) for index, values in logits.items()}
-
-    def _states(self, segment: Prompt) -> Float[Tensor, "T D"]:
-        states = torch.as_tensor(self._engine(segment.token_ids.tolist()))
-        if states.shape != (shape := (len(segment.token_ids), self._width)):
+    def _states(self, token_ids: Int[np.ndarray, "T"]) -> Float[Tensor, "T D"]:
+        states = torch.as_tensor(self._engine(token_ids.tolist()))
+        if states.shape != (shape := (len(token_ids), self._width)):
             raise PrunerError(
                 f"the engine gave states of shape {tuple(states.shape)}, not {shape}: "
                 "is a prefix cache or chunked prefill on?"
             )
-        states = states[np.flatnonzero(segment.lines >= 0)]
         # A whole model's last states have the right shape too, and would be scored as nonsense.
         rms = float(states.float().square().mean(-1).max().sqrt())
         if self._normalisation == "rms" and abs(rms - 1) > 0.05:

@@ -89,6 +89,9 @@ class Checkpoint:
     def fingerprint(self) -> str:
         return identity.fingerprint(self.read)
 
+    def layer_digests(self, depth: int) -> tuple[str, ...]:
+        return identity.layer_digests(self.read, self.names, depth)
+
     def _header(self, file: str) -> tuple[int, dict[str, Any]]:
         """Where a shard's data start, and its table of tensors."""
         with self._lock:
@@ -99,7 +102,7 @@ class Checkpoint:
                         size = int.from_bytes(stream.read(8), "little")
                         entries = json.loads(stream.read(size))
                 except SafetensorError as error:
-                    raise PrunerError(f"{self.name}: {file} is damaged: {error}") from error
+                    raise self._files.error(file, f"is damaged: {error}") from error
                 entries.pop("__metadata__", None)
                 self._headers[file] = (8 + size, entries)
             return self._headers[file]

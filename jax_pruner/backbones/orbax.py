@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import tensorstore
-from etils import epath
 
 from jax_pruner.errors import PrunerError
 from jax_pruner.settings import Stored
@@ -41,7 +40,7 @@ def save_shard(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
 
 class Shards:
     def __init__(self, folder: Path) -> None:
-        self.weight_map = Index.read(epath.Path(folder, INDEX)).weight_map
+        self.weight_map = Index.read(folder / INDEX).weight_map
         self._folder = folder
         # Each shard's table of contents is cached, and no tensor.
         self._context = tensorstore.Context({"cache_pool#tables": {"total_bytes_limit": 2**24}})

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from jax_pruner.cli import options
-from jax_pruner.cli.options import counted
+from jax_pruner.progress import counted
 
 app = typer.Typer(
     help="Move heads and backbones to and from PyTorch formats.", no_args_is_help=True

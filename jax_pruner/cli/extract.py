@@ -28,11 +28,8 @@ def run(
     settings = RunConfig.load(config, backbone=backbone, layers=layer or None, precision=precision)
 
     from jax_pruner import hosts
-    from jax_pruner.hub import ModelFiles
-    from jax_pruner.pruning.reader import identify
     from jax_pruner.training.extraction import extract
 
     hosts.start()
-    spec = settings.state_spec(identify(ModelFiles.open(settings.backbone, settings.revision)))
-    outputs = extract(inputs, output, spec)
+    outputs, spec = extract(inputs, output, settings)
     print(f"{output} holds {outputs:,} outputs at layers {list(spec.layers)}", file=sys.stderr)

@@ -63,21 +63,21 @@ def run(
     A language model is asked only once you accept the estimated cost. Run a stopped job again, and
     it resumes. Exits with 1 if requests failed or rows were broken, and with 2 on any other error.
     """
-    from jax_pruner.cli import label_job
+    from jax_pruner.labelling import job
     from jax_pruner.labelling.selection import Selection
 
-    selection, asking = Selection(min_lines, max_lines, code_only, sample), None
+    selection, paid = Selection(min_lines, max_lines, code_only, sample), None
     if labeller != "hindsight":
         if labeller == "openai" and not model:
             raise PrunerError("--labeller openai needs --model")
-        endpoint = label_job.endpoint_for(
+        endpoint = job.endpoint_for(
             labeller, model or _DEFAULT_MODEL, base_url, api_key_env, extra_body
         )
-        instructions = label_job.instructions_from(prompt)
-        asking = label_job.Asking(endpoint, instructions, price, concurrency, retries, dry_run, yes)
+        instructions = job.instructions_from(prompt)
+        paid = job.PaidRun(endpoint, instructions, price, concurrency, retries, dry_run, yes)
     elif model or base_url or api_key_env or prompt or extra_body or price or dry_run:
         raise PrunerError("--labeller hindsight asks no model, so it takes no model's options")
-    figures = label_job.carry_out(options.or_pipe(inputs), output, selection, asking)
+    figures = job.label_files(options.or_pipe(inputs), output, selection, paid)
     if as_json:
         print(json.dumps(figures), file=sys.stderr if output == "-" else sys.stdout)
     if figures.get("stopped"):

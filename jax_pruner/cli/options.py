@@ -1,4 +1,4 @@
-"""Arguments that several commands take, their checks, and how commands count things."""
+"""Arguments that several commands take, and their checks."""
 
 import sys
 from pathlib import PurePath
@@ -25,6 +25,10 @@ Head = Annotated[
 BackboneCopy = Annotated[
     str | None, typer.Option(help="Another place to find the head's backbone: a name or folder.")
 ]
+AllowOtherWeights = Annotated[
+    bool,
+    typer.Option("--allow-other-weights", help="Accept a fine-tuned copy of the head's backbone."),
+]
 Precision = Annotated[
     Literal["float32", "bfloat16", "int8"] | None,
     typer.Option(case_sensitive=False, help="Default: what the head or the config says."),
@@ -49,6 +53,14 @@ Marker = Annotated[
 ]
 
 
+def model(
+    head: str | None, backbone: str | None, precision: str | None, allow_other_weights: bool
+) -> dict[str, object]:
+    """The arguments of `Pruner.from_pretrained`."""
+    places = {"head": head, "backbone": backbone}
+    return places | {"precision": precision, "allow_other_weights": allow_other_weights}
+
+
 def names_in(lists: list[str] | None) -> list[str]:
     """An option may be repeated, or separate its names with commas."""
     return [name.strip() for names in lists or () for name in names.split(",")]
@@ -70,8 +82,3 @@ def check_no_model(scores: str | None, *model_options: str | None) -> None:
         raise PrunerError(
             "--scores runs no model, so it takes no --head, --precision or --save-scores"
         )
-
-
-def counted(count: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
-    return f"{count:,} {noun if count == 1 else plural}"

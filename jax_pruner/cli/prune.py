@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from jax_pruner.cli import options
-from jax_pruner.cli.options import counted
-from jax_pruner.pruning import markers
+from jax_pruner.policy import markers
+from jax_pruner.progress import counted
 
 if TYPE_CHECKING:
-    from jax_pruner.pruning.statistics import Statistics
+    from jax_pruner.policy.results import Statistics
 
 Output = Annotated[
     str | None,
@@ -30,6 +30,7 @@ def run(
     output: Output = None,
     head: options.Head = None,
     backbone: options.BackboneCopy = None,
+    allow_other_weights: options.AllowOtherWeights = False,
     precision: options.Precision = None,
     threshold: Annotated[
         float | None,
@@ -68,11 +69,11 @@ def run(
     with 2 on any other error. Run a stopped job again, and it resumes.
     """
     started = time.perf_counter()
-    from etils import epath
 
-    from jax_pruner.cli.prune_job import Request, carry_out
-    from jax_pruner.pruning.policy import Policy
-    from jax_pruner.trajectories.paths import PIPE, pair_with_outputs
+    from jax_pruner.jobs.pruning import PruneJob
+    from jax_pruner.policy.policy import Policy
+    from jax_pruner.storage import to_path
+    from jax_pruner.trajectories.paths import PIPE, is_stdout, pair_with_outputs
 
     options.check_no_model(scores, head, precision, save_scores)
     policy = Policy(
@@ -80,7 +81,7 @@ def run(
         budget=budget,
         tokenizer=tokenizer,
         chat_template=chat_template
-        and epath.Path(chat_template).read_bytes().decode("utf-8-sig", "replace"),
+        and to_path(chat_template).read_bytes().decode("utf-8-sig", "replace"),
         keep_last=keep_last,
         exclude_tools=options.names_in(exclude_tool),
         keep_used=keep_used,
@@ -91,13 +92,11 @@ def run(
     output = output or (os.devnull if only_views else PIPE)
     reads = [path for path in (scores, chat_template) if path]
     writes = [path for path in (save_scores, sidecar, report) if path]
-    is_piped = PIPE in (output, *writes)
-    request = Request(
+    is_piped = any(map(is_stdout, (output, *writes)))
+    job = PruneJob(
         targets=pair_with_outputs(options.or_pipe(inputs), output, reads, writes),
         policy=policy,
-        head=head,
-        backbone=backbone,
-        precision=precision,
+        model=options.model(head, backbone, precision, allow_other_weights),
         scores=scores,
         save_scores=save_scores,
         sidecar=sidecar,
@@ -105,9 +104,9 @@ def run(
         show=show,
         is_stdout_taken=is_piped or as_json,
     )
-    if not (outcome := carry_out(request)):
+    if not job.run():
         return  # The first host speaks for the job.
-    counts, work = outcome
+    counts, work = job.statistics, job.work
     seconds, is_estimate = time.perf_counter() - started, bool(scores and not budget)
     if as_json:
         figures = counts.as_dict() | work | {"estimated": is_estimate, "seconds": round(seconds, 2)}

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from jax_pruner.cli import options, prune
-from jax_pruner.cli.options import counted
+from jax_pruner.progress import counted
 
 
 def run(
@@ -18,7 +18,7 @@ def run(
     output: prune.Output = None,
 ) -> None:
     """Give back the originals of pruned files."""
-    from jax_pruner.pruning.sidecar import restore
+    from jax_pruner.jobs.sidecar import restore
     from jax_pruner.trajectories.paths import PIPE, pair_with_outputs
 
     targets = pair_with_outputs(options.or_pipe(inputs), output or PIPE, reads=[sidecar])

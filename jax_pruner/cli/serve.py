@@ -8,7 +8,7 @@ import typer
 
 from jax_pruner.cli import options
 from jax_pruner.errors import PrunerError
-from jax_pruner.pruning import markers
+from jax_pruner.policy import markers
 from jax_pruner.serving.limits import MIB, Limits
 
 
@@ -19,6 +19,7 @@ def run(
     ] = None,
     head: options.Head = None,
     backbone: options.BackboneCopy = None,
+    allow_other_weights: options.AllowOtherWeights = False,
     precision: options.Precision = None,
     threshold: options.Threshold = 0.5,
     exclude_tool: options.ExcludeTool = None,
@@ -42,8 +43,8 @@ def run(
     ] = Limits.prefix_bytes // MIB,
 ) -> None:
     """Prune inside an agent's loop: POST /prune, and with --upstream a proxy for its model."""
-    from jax_pruner.pruning.policy import Policy
-    from jax_pruner.pruning.pruner import Pruner
+    from jax_pruner.policy.policy import Policy
+    from jax_pruner.scoring.pretrained import Pruner
 
     try:
         from jax_pruner.serving import access, app
@@ -59,7 +60,13 @@ def run(
     with app.bind(host, port) as bound:
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         print("Loading the model, and compiling", file=sys.stderr)
-        pruner = Pruner.from_pretrained(head, backbone=backbone, precision=precision, policy=policy)
+        pruner = Pruner.from_pretrained(
+            head,
+            backbone=backbone,
+            precision=precision,
+            policy=policy,
+            allow_other_weights=allow_other_weights,
+        )
         service = Service(pruner, limits)
         service.compile()
         bound.listen()

@@ -1,7 +1,7 @@
-"""Packs segments into rows of a few fixed lengths."""
+"""Packs windows into rows of a few fixed lengths."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,20 +9,22 @@ from jaxtyping import Int
 
 from jax_pruner.encoding.template import Prompt
 
-# Segments start on attention-block edges, so where one lies does not change its rounding.
+# Windows start on attention-block edges, so results do not depend on how they are packed.
 ALIGNMENT = 128
 _SHORTEST_ROW = 512
 
 
-class Batch(NamedTuple):
+class TokenBatch(NamedTuple):
     token_ids: Int[np.ndarray, "B T"]
     segment_ids: Int[np.ndarray, "B T"]  # From 1; 0 is padding.
     line_ids: Int[np.ndarray, "B T"]  # A run of equal ids is one line; -1 is not scored.
     line_counts: Int[np.ndarray, "B T"]  # Of the whole output that the token is in.
 
 
-class Place(NamedTuple):
-    item: int
+class Slot(NamedTuple):
+    """Where a window lies in a batch."""
+
+    window: int
     row: int
     start: int
 
@@ -48,32 +50,28 @@ def row_lengths(capacity: int) -> list[int]:
 
 
 def pack(
-    segments: Sequence[tuple[Prompt, Mapping[int, int]]],
-    lengths: Sequence[int],
-    rows_per_batch: int,
-) -> Iterator[tuple[Batch, list[Place]]]:
-    """Packs (segment, its outputs' line counts) pairs, in the least of `lengths` that fits."""
-    sizes = [len(segment.token_ids) for segment, _ in segments]
+    windows: Sequence[Prompt], lengths: Sequence[int], rows_per_batch: int
+) -> Iterator[tuple[TokenBatch, list[Slot]]]:
+    """Each batch takes the least of `lengths` that fits its rows."""
+    sizes = [len(window.token_ids) for window in windows]
     rows = plan_rows(sizes, max(lengths))
     for first in range(0, len(rows), rows_per_batch):
-        places = [
-            Place(item, number, start)
+        slots = [
+            Slot(item, number, start)
             for number, row in enumerate(rows[first : first + rows_per_batch])
             for item, start in row
         ]
-        used = max(start + sizes[item] for item, _, start in places)
+        used = max(start + sizes[item] for item, _, start in slots)
         length = min(length for length in lengths if length >= used)
-        batch = Batch(*np.zeros((4, rows_per_batch, length), np.int32))
+        batch = TokenBatch(*np.zeros((4, rows_per_batch, length), np.int32))
         batch.line_ids[:] = -1
-        for number, (item, row, start) in enumerate(places, 1):
-            (token_ids, outputs, lines), counts = segments[item]
-            at = (row, slice(start, start + len(token_ids)))
-            new_line = (np.diff(lines, prepend=-1) | np.diff(outputs, prepend=-1)) != 0
-            batch.token_ids[at], batch.segment_ids[at] = token_ids, number
-            batch.line_ids[at] = np.where(lines >= 0, start + np.cumsum(new_line) - 1, -1)
-            present, which = np.unique(outputs, return_inverse=True)
-            batch.line_counts[at] = np.array([counts.get(n, 0) for n in present.tolist()])[which]
-        yield batch, places
+        for number, (item, row, start) in enumerate(slots, 1):
+            window, at = windows[item], (row, slice(start, start + sizes[item]))
+            lines_before = np.cumsum(ends := window.line_ends) - ends
+            batch.token_ids[at], batch.segment_ids[at] = window.token_ids, number
+            batch.line_ids[at] = np.where(window.lines >= 0, start + lines_before, -1)
+            batch.line_counts[at] = window.line_counts
+        yield batch, slots
 
 
 def aligned(size: int) -> int:

@@ -4,16 +4,17 @@ import datetime
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
 
 import jinja2
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from jax_pruner.encoding.tokenizer import Tokenizer
 from jax_pruner.errors import PrunerError
-from jax_pruner.lines import lines_at
+from jax_pruner.lines import split_lines
 from jax_pruner.trajectories.model import Call, Message
 
 # Unicode non-characters. One breaks up control strings in users' text while the template runs;
@@ -26,15 +27,26 @@ _FOR_BASE_MODELS = (
 
 
 class Prompt(NamedTuple):
-    """Each token, with the message and line that it starts in; both are -1 outside tool outputs."""
+    """Tokens, each with the tool output and line that it starts in. Elsewhere both are -1."""
 
     token_ids: Int[np.ndarray, "T"]
-    outputs: Int[np.ndarray, "T"]
+    outputs: Int[np.ndarray, "T"]  # By index among the messages.
     lines: Int[np.ndarray, "T"]
+    line_counts: Int[np.ndarray, "T"]  # Of that whole output.
+
+    @property
+    def line_ends(self) -> Bool[np.ndarray, "T"]:
+        """True at the last token of each line of a tool output."""
+        changes = np.diff(self.lines, append=-1) | np.diff(self.outputs, append=-1)
+        return (changes != 0) & (self.lines >= 0)
 
 
 class ChatTemplate:
-    """A template that ignores tool calls or tool turns is given them as ordinary text."""
+    """Templates are programs, so their habits are found by rendering a small chat.
+
+    One that ignores tool calls or tool turns is given them as ordinary text, and one that refuses
+    parallel calls is given a turn for each.
+    """
 
     def __init__(
         self, source: str | None, tokenizer: Tokenizer, variables: Mapping[str, str]
@@ -44,29 +56,39 @@ class ChatTemplate:
         longest_first = sorted(tokenizer.control_ids, key=len, reverse=True)
         controls = "|".join(map(re.escape, longest_first)) or "(?!)"
         self._controls = re.compile(f"({controls})")
-        self._shows_calls = self._shows_outputs = True
+        self._shows_calls = self._shows_outputs = self._takes_parallel_calls = True
         self._shows_reasoning = "reasoning_content" in (source or "")
-        call = Call("probe_call", {"key": "value"})
-        probe = [
-            Message("user", "task"),
-            Message("assistant", "thought", (call,)),
-            Message("tool", "output", call=call),
-        ]
-        try:
-            rendered = self._render(probe)
-        except PrunerError:
-            rendered = ""
+
+        call, task = Call("probe_call", {"key": "value"}), Message("user", "task")
+        turn = Message("assistant", "why\nthought", (call,), reasoning="why")
+        output = Message("tool", ' "probe\noutput" ', call=call)
+        chat = [task, turn, output]
+        rendered = self._try(chat)
         self._shows_calls, self._shows_outputs = call.name in rendered, _SLOT in rendered
+        parallel = [task, replace(turn, calls=(call, call)), output, output]
+        self._takes_parallel_calls = bool(self._try(parallel))
+        spelled = self._try(chat, slots=False)
+        self._escapes_outputs = json.dumps(output.text.strip())[1:-1] in spelled
+        self._trims_outputs = "probe" in spelled and not any(
+            form in spelled for form in (output.text, json.dumps(output.text)[1:-1])
+        )
+        start = self._try(chat).rpartition(_SLOT)[0]
+        # The roles of later turns that change how earlier ones are shown, as by dropping reasoning.
+        self.rewriting_roles = {
+            later[0].role
+            for later in ([turn, output], [task, turn, output])
+            if not self._try([*chat, *later]).startswith(start)
+        }
 
     def encode(self, messages: Sequence[Message]) -> Prompt:
         """Tokenises the prompt as a whole, so tokens merge at an output's edges as in serving."""
         parts = []
         for index, part in enumerate(self._controls.split(self._render(messages))):
             if index % 2:
-                parts.append(np.array([[self._tokenizer.control_ids[part]], [-1], [-1]], np.int32))
+                parts.append(np.array([[self._tokenizer.control_ids[part]], [-1], [-1], [0]]))
             elif part:
                 parts.append(self._encode_text(part.replace(_BREAK, ""), messages))
-        return Prompt(*np.concatenate(parts, axis=1))
+        return Prompt(*np.concatenate(parts, axis=1, dtype=np.int32))
 
     def count(self, messages: Sequence[Message], tools: Any = None) -> int:
         """The prompt's tokens. The template gets outputs' real text, which some escape as JSON."""
@@ -74,33 +96,60 @@ class ChatTemplate:
         texts = [part.replace(_BREAK, "") for part in parts[::2]]
         return len(parts) // 2 + self._tokenizer.count(texts)
 
-    def _encode_text(self, part: str, messages: Sequence[Message]) -> Int[np.ndarray, "3 T"]:
+    def _encode_text(self, part: str, messages: Sequence[Message]) -> Int[np.ndarray, "4 T"]:
         pieces = part.split(_SLOT)
         numbers = [int(number) for number in pieces[1::2]]
-        pieces[1::2] = [messages[number].text for number in numbers]
+        texts = [self._lines_as_shown(messages[number].text) for number in numbers]
+        pieces[1::2] = map("".join, texts)
         edges = np.cumsum([len(piece) for piece in pieces])
         ids, starts = self._tokenizer.encode("".join(pieces))
         outputs, lines = np.full((2, len(ids)), -1, np.int32)
-        for number, start, end in zip(numbers, edges[:-1:2], edges[1::2], strict=True):
+        counts = np.zeros(len(ids), np.int32)
+        for number, text, start, end in zip(numbers, texts, edges[:-1:2], edges[1::2], strict=True):
             first, stop = np.searchsorted(starts, [start, end])
             if first and (first == len(starts) or starts[first] > start):
                 first -= 1  # A token that starts in the wrapper and reaches into the output.
             if start < end:
-                outputs[first:stop] = number
-                lines[first:stop] = lines_at(messages[number].text, starts[first:stop] - start)
-        return np.stack([ids, outputs, lines])
+                line_ends = start + np.cumsum([len(line) for line in text])
+                outputs[first:stop], counts[first:stop] = number, len(text)
+                lines[first:stop] = np.searchsorted(line_ends[:-1], starts[first:stop], "right")
+        return np.stack([ids, outputs, lines, counts])
+
+    def _lines_as_shown(self, text: str) -> list[str]:
+        """An output's lines, trimmed or escaped as the template would."""
+        lines = split_lines(text)
+        if self._trims_outputs and not text.isspace():
+            blank = [""] * text.count("\n", 0, len(text) - len(text.lstrip()))
+            lines = (blank + split_lines(text.strip()) + [""] * len(lines))[: len(lines)]
+        if self._escapes_outputs:
+            return [json.dumps(line, ensure_ascii=False)[1:-1] for line in lines]
+        return lines
 
     def _render(self, messages: Sequence[Message], tools: Any = None, slots: bool = True) -> str:
         """With `slots`, each tool output's number stands in for its text."""
-        turns = [self._escape(self._turn(message)) for message in messages]
+        turns = []
         for index, message in enumerate(messages):
             if slots and message.role == "tool":
-                turns[index]["content"] = f"{_SLOT}{index}{_SLOT}"
+                empty = self._escape(self._turn(replace(message, text="")))
+                turns.append(empty | {"content": f"{_SLOT}{index}{_SLOT}"})
+            elif self._takes_parallel_calls:
+                turns.append(self._escape(self._turn(message)))
+            else:
+                others = [Message("assistant", "", (call,)) for call in message.calls[1:]]
+                each = [replace(message, calls=message.calls[:1]), *others]
+                turns += [self._escape(self._turn(turn)) for turn in each]
         given = {"messages": turns, "tools": self._escape(tools) or None}
         try:
             return self._template.render(given, add_generation_prompt=False)
         except Exception as error:  # A template is a program, and may fail in any way.
             raise PrunerError(f"the chat template refuses it: {error}") from error
+
+    def _try(self, messages: Sequence[Message], slots: bool = True) -> str:
+        """The rendered chat, or nothing if the template refuses it."""
+        try:
+            return self._render(messages, slots=slots)
+        except PrunerError:
+            return ""
 
     def _turn(self, message: Message) -> dict[str, Any]:
         turn: dict[str, Any] = {"role": message.role, "content": message.text}

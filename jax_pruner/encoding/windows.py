@@ -59,7 +59,7 @@ def cut(
             unpinned = max(starts[line] - len(pinned), 0)
             begin = starts[line] - min(window.overlap_tokens, spare, unpinned)
         end_line = int(np.searchsorted(stops, begin + window.max_tokens - len(pinned), "right"))
-        token_ids, outputs, lines = (column[begin : stops[end_line - 1]] for column in prompt)
+        token_ids, outputs, lines, counts = (x[begin : stops[end_line - 1]] for x in prompt)
         marked = np.isin(outputs, [n for n in np.unique(outputs).tolist() if n in wanted])
         marked[: starts[line] - begin] = False
         if marked.any():
@@ -69,6 +69,7 @@ def cut(
                 np.concatenate([pinned, token_ids[:end]]),
                 np.concatenate([unmarked, np.where(marked, outputs, -1)[:end]]),
                 np.concatenate([unmarked, np.where(marked, lines, -1)[:end]]),
+                np.concatenate([unmarked, counts[:end]]),
             )
         line = end_line
 

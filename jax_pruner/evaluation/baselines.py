@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Float
 
 from jax_pruner.evaluation.ranking import Ranking
-from jax_pruner.evaluation.sample import LineScores, Method, Outcome, Sample
+from jax_pruner.evaluation.sample import Method, Outcome, Sample
 from jax_pruner.lines import count_lines, split_lines
+from jax_pruner.scoring.scorer import LineScores
 from jax_pruner.trajectories import Trajectory
 
 # Lines are judged in blocks, since each gap costs a marker.

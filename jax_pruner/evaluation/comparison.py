@@ -9,8 +9,10 @@ from jax_pruner.errors import PrunerError
 from jax_pruner.evaluation import baselines
 from jax_pruner.evaluation.quality import Judge
 from jax_pruner.evaluation.ranking import Ranking
-from jax_pruner.evaluation.sample import LineScores, Method, Outcome, Sample
-from jax_pruner.pruning.policy import Policy, ScoredLines
+from jax_pruner.evaluation.sample import Method, Outcome, Sample
+from jax_pruner.policy.policy import Policy
+from jax_pruner.policy.scores import OutputScores
+from jax_pruner.scoring.scorer import LineScores
 
 Figures = dict[str, Any]
 
@@ -29,7 +31,7 @@ class Comparison:
             elif lines is None:
                 raise PrunerError("the saved scores lack a labelled output: save them again")
             else:
-                values.append(ScoredLines(lines, output.tokens, output.errors).values)
+                values.append(OutputScores(lines, output.tokens, output.errors).values)
         ranking = Ranking(sample, values)
         curve = ranking.curve() if curves else ()
         self.methods = [Method("Head", ranking.under(policy.threshold), scores, curve=curve)]

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from jax_pruner.evaluation.prompts import prompt_totals
 from jax_pruner.evaluation.sample import Method, Sample
-from jax_pruner.head import metrics
+from jax_pruner.heads import metrics
 
 _RESAMPLES = 2000
 _SCORE_BINS = 512  # Resamples see scores by quantile; the figures themselves are exact.

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jax_pruner.evaluation.sample import LineScores, Outcome, Sample
-from jax_pruner.pruning.policy import Policy, PrunedOutput, recount
+from jax_pruner.evaluation.sample import Outcome, Sample
+from jax_pruner.policy.editor import Editor
+from jax_pruner.policy.policy import Policy
+from jax_pruner.policy.results import PrunedOutput
+from jax_pruner.scoring.scorer import LineScores
 
 _CURVE_POINTS = 30
 
@@ -14,7 +17,7 @@ _CURVE_POINTS = 30
 class Ranking:
     def __init__(self, sample: Sample, scores: Sequence[LineScores]) -> None:
         """Lines with infinite scores always stay. Ties go output by output, from the bottom up."""
-        self._sample, self._policy = sample, Policy()
+        self._sample, self._editor = sample, Editor(Policy(), sample.tokenizer)
         self._scores = np.concatenate(scores)
         sizes = [len(lines) for lines in scores]
         turns = np.repeat(np.random.default_rng(0).permutation(len(sizes)), sizes)
@@ -53,9 +56,9 @@ class Ranking:
 
     def _counted(self, count: int) -> list[Outcome]:
         cuts = (self._cut(number, count) for number in range(len(self._ranks)))
-        exact = (recount(cut, self._sample.tokenizer) for cut in cuts)
+        exact = map(self._editor.recount, cuts)
         return [Outcome(cut.kept, cut.tokens_after) for cut in exact]
 
     def _cut(self, number: int, count: int) -> PrunedOutput:
         output, unwanted = self._sample.outputs[number], self._ranks[number] < count
-        return self._policy.cut(output.text, unwanted, output.tokens, self._sample.tokenizer)
+        return self._editor.cut(output.text, unwanted, output.tokens)

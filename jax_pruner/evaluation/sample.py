@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
 from jax_pruner.encoding.tokenizer import Tokenizer
-from jax_pruner.pruning.scored import Scored
-from jax_pruner.pruning.usage import used_lines
+from jax_pruner.policy.scores import TrajectoryScores
+from jax_pruner.policy.usage import used_lines
+from jax_pruner.scoring.scorer import LineScores
 from jax_pruner.trajectories import Trajectory
-
-LineScores = Float[np.ndarray, "N"]
 
 
 class Output(NamedTuple):
@@ -55,10 +54,10 @@ class Sample:
         message_tokens, outputs = [], []
         for run, trajectory in enumerate(trajectories):
             labelled = trajectory.labelled
-            measured = Scored.measure(trajectory, labelled, tokenizer)
+            measured = TrajectoryScores.measure(trajectory.messages, labelled, tokenizer)
             used = used_lines(trajectory.messages, labelled)
-            message_tokens.append(measured.tokens)
-            for index, (_, tokens, errors) in measured.lines.items():
+            message_tokens.append(measured.message_tokens)
+            for index, (_, tokens, errors) in measured.outputs.items():
                 text, labels = labelled[index].text, labelled[index].labels
                 outputs.append(Output(run, index, text, tokens, labels, errors, used[index]))
         return cls(trajectories, message_tokens, outputs, tokenizer)

@@ -9,9 +9,8 @@ from typing import IO, NamedTuple
 from jax_pruner.errors import PrunerError
 from jax_pruner.labelling import chats
 from jax_pruner.labelling.chats import Chat, Label
-from jax_pruner.pruning.job import read_items
 from jax_pruner.trajectories import Trajectory, read_trajectory
-from jax_pruner.trajectories.files import open_output, read_rows
+from jax_pruner.trajectories.files import open_output, read_files, read_rows
 
 Key = tuple[str, int]  # A trajectory's `name`, and an output's index among its messages.
 
@@ -23,7 +22,7 @@ class Entry(NamedTuple):
     unlabelled: frozenset[int]  # The outputs that could take a label.
 
 
-class Corpus:
+class LabelSet:
     """What is estimated, sent and written is the same, even from a pipe or a growing log."""
 
     def __init__(self, spool: IO[bytes]) -> None:
@@ -35,11 +34,11 @@ class Corpus:
     def read(self, sources: Iterable[str], warn: Callable[[str], object]) -> None:
         """Broken rows and files are named and left out, as `extract` would refuse them."""
         name_of = _namer()
-        for _, row, fault in read_items(sources):
-            for error in row.errors if row else [str(fault)]:
+        for _, row in read_files(sources):
+            for error in [str(row)] if isinstance(row, PrunerError) else row.errors:
                 self.faults += 1
                 warn(f"left out: {error}")
-            if row and row.trajectory is not None:
+            if not isinstance(row, PrunerError) and row.trajectory is not None:
                 chat = chats.as_chat(row.record.document, row.trajectory)
                 is_same = chat is row.record.document
                 trajectory = row.trajectory if is_same else read_trajectory(chat)

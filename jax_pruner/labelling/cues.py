@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from jax_pruner.labelling.context import Step, steps
 from jax_pruner.labelling.outline import Outline
-from jax_pruner.pruning import guards, usage
+from jax_pruner.policy import guards, usage
 from jax_pruner.trajectories import Message
 
 Cues = dict[str, Float[np.ndarray, "N"]]

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 from jaxtyping import Bool
 
-from jax_pruner.head import metrics
+from jax_pruner.heads import metrics
 from jax_pruner.labelling.chats import label_of
-from jax_pruner.labelling.corpus import Corpus, Key
+from jax_pruner.labelling.corpus import Key, LabelSet
 from jax_pruner.labelling.cues import find_cues
 from jax_pruner.trajectories import Message
 
@@ -35,7 +35,7 @@ _WEIGHTS = {
 _ENOUGH = -2.2
 
 
-def label(corpus: Corpus, wanted: Collection[Key]) -> tuple[int, dict[str, float]]:
+def label(corpus: LabelSet, wanted: Collection[Key]) -> tuple[int, dict[str, float]]:
     """Gives how many outputs have labels from elsewhere, and how well hindsight agrees on them."""
     found, given = [], []
     for name, chat, trajectory, unlabelled in corpus:

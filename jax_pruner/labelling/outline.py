@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jax_pruner.lines import split_lines
-from jax_pruner.pruning.usage import unnumbered
+from jax_pruner.policy.usage import unnumbered
 
 _INSPECTED_CHARS = 400
 _DEFINITION = re.compile(

@@ -12,8 +12,8 @@ from jax_pruner.errors import PrunerError
 from jax_pruner.labelling.corpus import Entry, Key
 from jax_pruner.labelling.outline import Outline
 from jax_pruner.lines import count_lines, split_lines
-from jax_pruner.pruning import guards, usage
-from jax_pruner.pruning.policy import Policy
+from jax_pruner.policy import guards, usage
+from jax_pruner.policy.policy import Policy
 from jax_pruner.trajectories import Trajectory
 
 _LEAST_CODE = 0.3

@@ -5,11 +5,11 @@ import contextlib
 import json
 from typing import NamedTuple
 
-from jax_pruner.pruning import markers
-from jax_pruner.pruning.policy import Policy
+from jax_pruner.policy import markers
+from jax_pruner.policy.policy import Policy
 from jax_pruner.serving import failures
 from jax_pruner.serving.limits import Busy
-from jax_pruner.serving.service import Ask, Service
+from jax_pruner.serving.service import Service, WantedOutputs
 from jax_pruner.trajectories import Trajectory, read_trajectory
 from jax_pruner.trajectories.rewriting import rewrite_source
 
@@ -19,8 +19,8 @@ PATHS = ("/chat/completions", "/v1/messages", "/v1/messages/count_tokens")
 class _Chat(NamedTuple):
     source: str
     trajectory: Trajectory
-    earlier: Ask
-    newest: Ask
+    earlier: WantedOutputs
+    newest: WantedOutputs
 
 
 async def pruned(service: Service, body: bytes) -> bytes:
@@ -55,11 +55,11 @@ async def _pruned(service: Service, body: bytes) -> bytes:
 def _read(service: Service, body: bytes) -> _Chat:
     source = body.decode("utf-8-sig")
     trajectory = read_trajectory(json.loads(source))
-    ask = service.ask(trajectory.messages, _candidates(trajectory, service.policy))
+    wanted = service.name(trajectory.messages, _candidates(trajectory, service.policy))
     turn = _newest_turn(trajectory)
-    earlier = {index: key for index, key in ask.keys.items() if index < turn}
-    newest = {index: key for index, key in ask.keys.items() if index > turn}
-    return _Chat(source, trajectory, ask._replace(keys=earlier), ask._replace(keys=newest))
+    earlier = {index: key for index, key in wanted.keys.items() if index < turn}
+    newest = {index: key for index, key in wanted.keys.items() if index > turn}
+    return _Chat(source, trajectory, wanted._replace(keys=earlier), wanted._replace(keys=newest))
 
 
 def _candidates(trajectory: Trajectory, policy: Policy) -> list[int]:

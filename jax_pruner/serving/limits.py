@@ -13,7 +13,7 @@ class Limits:
     prefix_bytes: int = 4096 * MIB  # On the device; only the `history` window rule uses any.
     bodies_at_once: int = 16  # All requests in progress may hold this many full-size bodies.
     body_seconds: float = 60
-    output_lines: int = 2**17  # The longest that is compiled for.
+    output_lines: int = 2**17  # A longer output stays whole.
 
 
 class Busy(Exception):

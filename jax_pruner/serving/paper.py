@@ -11,11 +11,11 @@ import pydantic
 from fastapi import Response
 
 from jax_pruner.errors import PrunerError
-from jax_pruner.pruning.latest import Latest
-from jax_pruner.pruning.policy import PrunedOutput
+from jax_pruner.policy.newest import NewestOutput
+from jax_pruner.policy.results import PrunedOutput
 from jax_pruner.serving import failures
 from jax_pruner.serving.replies import refuse, reply
-from jax_pruner.serving.service import Ask, Service
+from jax_pruner.serving.service import Service, WantedOutputs
 
 
 class PruneRequest(pydantic.BaseModel):
@@ -39,19 +39,19 @@ async def answer(service: Service, body: bytes) -> Response:
     text = request.tool_response
     threshold = service.policy.threshold if request.threshold is None else request.threshold
     try:
-        latest, ask = await asyncio.to_thread(_read, service, request, threshold)
+        newest, wanted = await asyncio.to_thread(_read, service, request, threshold)
         problem = None
     except PrunerError as error:
         service.metrics.failures.labels("unreadable").inc()
-        latest, ask = Latest.read(text, []), Ask([], {})
+        newest, wanted = NewestOutput.read(text, []), WantedOutputs([], {})
         problem = failures.report("not pruned", error)
     outputs = {}
-    for index, result in (await service.prune(ask)).items():
-        result = await service.at_threshold(ask.messages[index].text, result, threshold)
+    for index, result in (await service.prune(wanted)).items():
+        result = await service.at_threshold(wanted.messages[index].text, result, threshold)
         problem = problem or result.error
         if result.output:
             outputs[index] = result.output
-    fields = await asyncio.to_thread(_describe, service, latest, {} if problem else outputs)
+    fields = await asyncio.to_thread(_describe, service, newest, {} if problem else outputs)
     seconds = time.perf_counter() - started
     saved = fields["original_tokens"] - fields["pruned_tokens"]
     service.metrics.tokens_saved.labels("prune").inc(max(saved, 0))
@@ -59,23 +59,26 @@ async def answer(service: Service, body: bytes) -> Response:
     return reply(fields | {"latency_ms": round(1000 * seconds, 1), "error_msg": problem})
 
 
-def _read(service: Service, request: PruneRequest, threshold: float) -> tuple[Latest, Ask]:
-    latest = Latest.read(request.tool_response, request.history or [], request.tool_call)
-    wanted = latest.candidates(replace(service.policy, threshold=threshold))
-    return latest, service.ask(latest.trajectory.messages, wanted)
+def _read(
+    service: Service, request: PruneRequest, threshold: float
+) -> tuple[NewestOutput, WantedOutputs]:
+    newest = NewestOutput.read(request.tool_response, request.history or [], request.tool_call)
+    wanted = newest.candidates(replace(service.policy, threshold=threshold))
+    return newest, service.name(newest.trajectory.messages, wanted)
 
 
-def _describe(service: Service, latest: Latest, outputs: dict[int, PrunedOutput]) -> dict[str, Any]:
-    pruned, kept = latest.rewritten(outputs), latest.kept(outputs)
-    tokens = {text: service.tokenizer.count([text]) for text in {latest.text, pruned}}
+def _describe(
+    service: Service, newest: NewestOutput, outputs: dict[int, PrunedOutput]
+) -> dict[str, Any]:
+    pruned, kept, tokens_before, tokens_after = newest.joined(outputs, service.tokenizer)
     return {
         "pruned_code": pruned,
         "kept_lines": (np.flatnonzero(kept) + 1).tolist(),
         "original_lines": len(kept),
         "kept_line_count": int(kept.sum()),
-        "original_chars": len(latest.text),
+        "original_chars": len(newest.text),
         "pruned_chars": len(pruned),
-        "original_tokens": tokens[latest.text],
-        "pruned_tokens": tokens[pruned],
+        "original_tokens": tokens_before,
+        "pruned_tokens": tokens_after,
         "backend": "ours",  # Or the client would credit the `pruner_backend` that it asked for.
     }

@@ -4,93 +4,93 @@ Its state belongs to the event loop, which leaves heavy steps to threads.
 """
 
 import asyncio
-import functools
-import hashlib
 import sys
+import threading
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import cachetools
-import numpy as np
-from jaxtyping import Float
 
-from jax_pruner.encoding.gathering import OutputTokens
 from jax_pruner.errors import PrunerError
 from jax_pruner.lines import count_lines
-from jax_pruner.pruning.policy import PrunedOutput
-from jax_pruner.pruning.pruner import Pruner
-from jax_pruner.pruning.readout import FEWEST_LINES_ALONE, compile_for_lines, line_scores
+from jax_pruner.policy.results import PrunedOutput
+from jax_pruner.policy.scores import OutputScores, measure_outputs
+from jax_pruner.scoring.prefill import PackedPrefill
+from jax_pruner.scoring.prefix_cache import PrefixCache
+from jax_pruner.scoring.pretrained import Pruner
 from jax_pruner.serving import failures
-from jax_pruner.serving.batching import Batcher
+from jax_pruner.serving.batching import Batcher, SharedDevice
 from jax_pruner.serving.limits import Busy, Limits
 from jax_pruner.serving.metrics import Metrics
-from jax_pruner.trajectories import Message
+from jax_pruner.trajectories.model import Message, running_digests
 
 _ENTRY_BYTES = 800  # A result's key, tuples and array headers.
+_BUSY_THREADS = 4  # More would starve the event loop.
 
 
-class Ask(NamedTuple):
-    """Outputs to prune, each with a digest of all that its scores depend on."""
+class WantedOutputs(NamedTuple):
+    """Some outputs of a chat, each with a key for all that its scores depend on."""
 
     messages: Sequence[Message]
-    keys: dict[int, bytes]
+    keys: dict[int, str]
 
 
 class Result(NamedTuple):
     """An output, pruned at the server's threshold; or only why it could not be."""
 
-    scores: Float[np.ndarray, "N"] | None = None
+    scores: OutputScores | None = None
     output: PrunedOutput | None = None
     error: str | None = None
 
 
 @dataclass(eq=False)
 class _Job:
-    task: asyncio.Task[dict[bytes, Result]]
+    task: asyncio.Task[dict[str, Result]]
     holders: int = 0  # It is dropped when the last one leaves.
 
 
 class Service:
     def __init__(self, pruner: Pruner, limits: Limits) -> None:
         self.pruner, self.limits, self.metrics = pruner, limits, Metrics()
-        self.policy, self.tokenizer = pruner.policy, pruner.reader.encoder.tokenizer
-        self.batcher = Batcher(pruner, limits, self.metrics)
-        self._results = cachetools.LRUCache[bytes, Result](limits.result_bytes, _size)
-        self._jobs: dict[bytes, _Job] = {}  # By the key of each output that one is scoring.
+        self.policy, self.tokenizer = pruner.policy, pruner.editor.tokenizer
+        source, window = pruner.scorer.source, pruner.manifest.reads.window
+        self._reads_history = window.rule == "history"
+        if self._reads_history and isinstance(source, PackedPrefill):
+            source = cache = PrefixCache(
+                source.backbone, pruner.head, window.max_tokens, limits.prefix_bytes
+            )
+            self.metrics.cache_bytes.labels("prefixes").set_function(lambda: cache.pasts.currsize)
+        self.batcher = Batcher(source, self.metrics)
+        self._results = cachetools.LRUCache[str, Result](limits.result_bytes, _size)
+        self._jobs: dict[str, _Job] = {}  # By the key of each output that one is scoring.
         self._queued = 0
-        # Its own, so that a request which needs no scoring never waits for a thread.
-        self._threads = ThreadPoolExecutor(4)
+        # A pool of its own, so that a request which needs no scoring never waits for a thread.
+        self._threads = ThreadPoolExecutor(limits.queue)
+        self._cores = threading.Semaphore(_BUSY_THREADS)
         self.metrics.queue.set_function(lambda: self._queued)
         self.metrics.cache_bytes.labels("results").set_function(lambda: self._results.currsize)
 
     def compile(self) -> None:
-        self.batcher.compile()
-        compile_for_lines(self.pruner.head, self.limits.output_lines)
+        self.batcher.source.compile()
+        self.pruner.head.compile()
 
-    def ask(self, messages: Sequence[Message], wanted: Collection[int]) -> Ask:
+    def name(self, messages: Sequence[Message], wanted: Collection[int]) -> WantedOutputs:
         """Under `pinned` no system prompt is read, so one with a clock in it spoils no key."""
-        reads_system = self.pruner.manifest.reads.window.rule == "history"
-        digest, keys, wanted = hashlib.sha256(), {}, set(wanted)
-        for index, message in enumerate(messages[: max(wanted, default=-1) + 1]):
-            if reads_system or message.role != "system":
-                sizes = (len(message.text), len(message.reasoning))
-                calls = [
-                    call and (call.name, call.arguments) for call in (message.call, *message.calls)
-                ]
-                digest.update(ascii((message.role, sizes, calls)).encode())
-                digest.update(message.text.encode(errors="surrogatepass"))
-            if index in wanted:
-                keys[index] = digest.digest()
-        return Ask(messages, keys)
+        digests = running_digests(
+            message if self._reads_history or message.role != "system" else Message("system", "")
+            for message in messages[: max(wanted, default=-1) + 1]
+        )
+        keys = {index: f"{digests[index + 1]} {len(messages[index].text)}" for index in wanted}
+        return WantedOutputs(messages, keys)
 
-    async def prune(self, ask: Ask) -> dict[int, Result]:
+    async def prune(self, wanted: WantedOutputs) -> dict[int, Result]:
         """Raises `Busy` if that takes scoring, and the queue is full."""
-        found = {key: self._results[key] for key in ask.keys.values() if key in self._results}
-        self._start(ask)
+        found = {key: self._results[key] for key in wanted.keys.values() if key in self._results}
+        self._start(wanted)
         self.metrics.outputs.labels("cache").inc(len(found))
-        jobs = {self._jobs[key] for key in ask.keys.values() if key not in found}
+        jobs = {self._jobs[key] for key in wanted.keys.values() if key not in found}
         for job in jobs:
             job.holders += 1
         try:
@@ -102,28 +102,29 @@ class Service:
                 if not job.holders:
                     job.task.cancel()
                     self._forget(job)
-        return {index: found[key] for index, key in ask.keys.items()}
+        return {index: found[key] for index, key in wanted.keys.items()}
 
-    def prepare(self, ask: Ask) -> None:
+    def prepare(self, wanted: WantedOutputs) -> None:
         """Starts on outputs that will be asked for, whether or not anybody waits."""
-        self._start(ask)
-        for job in {self._jobs[key] for key in ask.keys.values() if key in self._jobs}:
+        self._start(wanted)
+        for job in {self._jobs[key] for key in wanted.keys.values() if key in self._jobs}:
             job.holders += 1
 
     async def at_threshold(self, text: str, result: Result, threshold: float) -> Result:
         if result.scores is None or threshold == self.policy.threshold:
             return result
-        apply = replace(self.policy, threshold=threshold).apply
-        output = await asyncio.to_thread(apply, text, result.scores, self.tokenizer)
-        return result._replace(output=output)
+        edit = self.pruner.editor.at_threshold(threshold).edit_output
+        return result._replace(output=await asyncio.to_thread(edit, text, result.scores))
 
-    def _start(self, ask: Ask) -> None:
-        new = {i: k for i, k in ask.keys.items() if k not in self._results and k not in self._jobs}
+    def _start(self, wanted: WantedOutputs) -> None:
+        new = {
+            i: k for i, k in wanted.keys.items() if k not in self._results and k not in self._jobs
+        }
         if not new:
             return
         if self._queued >= self.limits.queue:
             raise Busy
-        job = _Job(asyncio.create_task(self._run(Ask(ask.messages, new))))
+        job = _Job(asyncio.create_task(self._run(WantedOutputs(wanted.messages, new))))
         job.task.add_done_callback(lambda _: self._forget(job))
         self._jobs |= dict.fromkeys(new.values(), job)
         self._queued += 1
@@ -134,15 +135,20 @@ class Service:
             del self._jobs[key]
         self._queued -= bool(keys)
 
-    async def _run(self, ask: Ask) -> dict[bytes, Result]:
+    async def _run(self, wanted: WantedOutputs) -> dict[str, Result]:
         """A failure that would recur is cached too, so the output stays whole from then on."""
+        device = SharedDevice(self.batcher, self._cores)
         try:
-            scored = await self._score(ask.messages, ask.keys.keys())
-            results = {ask.keys[index]: result for index, result in scored.items()}
+            scoring = self._threads.submit(self._score, wanted.messages, wanted.keys.keys(), device)
+            scored = await asyncio.wrap_future(scoring)
+            results = {wanted.keys[index]: result for index, result in scored.items()}
+        except asyncio.CancelledError:
+            device.abandon()
+            raise
         except Exception as error:
             self.metrics.failures.labels("scoring").inc()
             failed = Result(error=failures.report("not pruned", error))
-            results = dict.fromkeys(ask.keys.values(), failed)
+            results = dict.fromkeys(wanted.keys.values(), failed)
             if not isinstance(error, PrunerError):
                 return results
         for key, result in results.items():
@@ -150,33 +156,32 @@ class Service:
                 self._results[key] = result
         return results
 
-    async def _score(
-        self, messages: Sequence[Message], wanted: Collection[int]
+    def _score(
+        self, messages: Sequence[Message], wanted: Collection[int], device: SharedDevice
     ) -> dict[int, Result]:
         most = self.limits.output_lines
         too_long = Result(error=f"the output has more than {most:,} lines")
         results = {index: too_long for index in wanted if count_lines(messages[index].text) > most}
         self.metrics.failures.labels("too_long").inc(len(results))
-        encode = self.pruner.reader.encoder.encode
-        aside = functools.partial(asyncio.get_running_loop().run_in_executor, self._threads)
-        encoded = await aside(encode, messages, {*wanted} - results.keys())
-        outputs = await self.batcher.prefill(encoded)
-        for index in encoded.line_counts:
-            results[index] = await aside(self._cut, messages[index], outputs[index])
-            self.metrics.outputs.labels("prefill").inc()
-        return results
+        scorer = replace(self.pruner.scorer, source=device)
+        with self._cores:
+            outputs = measure_outputs(messages, {*wanted} - results.keys(), self.tokenizer)
+            (scores,) = scorer.score([scorer.request(messages, outputs)])
+            for index, lines in scores.items():
+                outputs[index].fill(lines)
+            return results | {i: self._edit(messages[i].text, o) for i, o in outputs.items()}
 
-    def _cut(self, output: Message, tokens: OutputTokens) -> Result:
-        scores = line_scores(self.pruner.head, {0: tokens}, FEWEST_LINES_ALONE)[0]
-        if not np.isfinite(scores).all():
+    def _edit(self, text: str, scores: OutputScores) -> Result:
+        self.metrics.outputs.labels("prefill").inc()
+        if not scores.is_finite:
             self.metrics.failures.labels("not_finite").inc()
             failures.log.warning("an output was left whole, because its scores were not finite")
             return Result(error="the scores were not finite")
-        return Result(scores, self.policy.apply(output.text, scores, self.tokenizer))
+        return Result(scores, self.pruner.editor.edit_output(text, scores))
 
 
 def _size(result: Result) -> int:
     if result.scores is None or result.output is None:
         return _ENTRY_BYTES + sys.getsizeof(result.error)
-    arrays = result.scores.nbytes + result.output.kept.nbytes
+    arrays = sum(array.nbytes for array in (*result.scores, result.output.kept))
     return _ENTRY_BYTES + arrays + sys.getsizeof(result.output.text)

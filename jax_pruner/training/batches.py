@@ -6,28 +6,18 @@ order depends on the seed alone, so a step's number is the input position on any
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import grain
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
+from jax_pruner.heads.base import Examples
 from jax_pruner.training.corpus import Split
 
 _SHORTEST = 256
 _READ_AHEAD = grain.ReadOptions(num_threads=4, prefetch_buffer_size=4)
-
-
-class Batch(NamedTuple):
-    """A row for each of this host's devices. For a line head, T counts lines and not tokens."""
-
-    states: Float[np.ndarray, "devices T S D"]  # S is 1; for a line head, its mean and its last.
-    hints: Float[np.ndarray, "devices T C"]
-    labels: Bool[np.ndarray, "devices T"]
-    line_counts: Int[np.ndarray, "devices T"]
-    line_ids: Int[np.ndarray, "devices T"]  # A run of equal ids is one line.
-    output_ids: Int[np.ndarray, "devices T"]  # Counted within the row; -1 is padding.
 
 
 class Placed(NamedTuple):
@@ -40,16 +30,18 @@ class Placed(NamedTuple):
 
 def training_batches(
     split: Split, outputs_per_step: int, seed: int, steps: range
-) -> Iterator[tuple[Batch, list[Placed]]]:
+) -> Iterator[tuple[Examples, list[Placed]]]:
     order = grain.MapDataset.range(len(split)).shuffle(seed).repeat().batch(outputs_per_step)
     return _load(order.slice(slice(steps.start, steps.stop)), split)
 
 
-def validation_batches(split: Split, outputs_per_step: int) -> Iterator[tuple[Batch, list[Placed]]]:
+def validation_batches(
+    split: Split, outputs_per_step: int
+) -> Iterator[tuple[Examples, list[Placed]]]:
     return _load(grain.MapDataset.range(len(split)).batch(outputs_per_step), split)
 
 
-def _load(steps: grain.MapDataset, split: Split) -> Iterator[tuple[Batch, list[Placed]]]:
+def _load(steps: grain.MapDataset, split: Split) -> Iterator[tuple[Examples, list[Placed]]]:
     local = jax.local_device_count()
     mine = slice(jax.process_index() * local, (jax.process_index() + 1) * local)
     build = functools.partial(build_batch, split, devices=jax.device_count(), mine=mine)
@@ -58,7 +50,8 @@ def _load(steps: grain.MapDataset, split: Split) -> Iterator[tuple[Batch, list[P
 
 def build_batch(
     split: Split, examples: Sequence[int], devices: int, mine: slice
-) -> tuple[Batch, list[Placed]]:
+) -> tuple[Examples, list[Placed]]:
+    """A row for each of this host's devices, and where each of its examples lies."""
     rows: list[list[int]] = [[] for _ in range(devices)]
     loads = np.zeros(devices, int)
     for example in sorted(examples, key=lambda example: -split.sizes[example]):
@@ -66,17 +59,18 @@ def build_batch(
         loads[emptiest] += split.sizes[example]
 
     shape = (len(rows[mine]), bucket(int(loads.max())))
-    batch = Batch(
+    batch: list[Any] = [
         np.zeros((*shape, *split.state_shape), np.float16),
         np.zeros((*shape, split.hint_count), np.float32),
         np.zeros(shape, bool),
         *np.full((3, *shape), -1, np.int32),
-    )
+    ]
     placed = []
     for device, row in enumerate(rows[mine]):
         start = 0
         for number, example in enumerate(row):
             states, lines, labels, hints = split[example]
+            assert hints is not None
             tokens = slice(start, start + len(lines))
             line_ids = start + np.searchsorted(lines, lines)
             values = (states, hints[lines], labels[lines], len(labels), line_ids, number)
@@ -84,7 +78,7 @@ def build_batch(
                 array[device, tokens] = value
             placed.append(Placed(example, device, tokens, lines, labels))
             start = tokens.stop
-    return batch, placed
+    return Examples(*batch), placed
 
 
 def bucket(tokens: int) -> int:

@@ -1,16 +1,15 @@
 """A run's identity and its Orbax checkpoints, beside the head that it will become."""
 
+from pathlib import Path
 from typing import Any, Self
 
 import jax
-from etils import epath
 from jax.experimental import multihost_utils
 from orbax.checkpoint import v1 as ocp
 
 from jax_pruner import storage
 from jax_pruner.errors import PrunerError
-from jax_pruner.head.manifest import MANIFEST, Architecture
-from jax_pruner.head.spec import StateSpec
+from jax_pruner.heads.manifest import MANIFEST, Architecture, StateSpec
 from jax_pruner.hosts import require_shared
 from jax_pruner.settings import Stored
 from jax_pruner.training.config import Training
@@ -20,7 +19,7 @@ class Run(Stored):
     """All that decides the result. Checkpoints of one run never feed another."""
 
     FORMAT = "jax-pruner training run"
-    VERSION = 1
+    VERSION = 2
 
     reads: StateSpec
     head: Architecture
@@ -30,11 +29,11 @@ class Run(Stored):
 
 
 class Checkpoints:
-    def __init__(self, folder: epath.Path, run: Run) -> None:
+    def __init__(self, folder: Path, run: Run) -> None:
         _claim(folder, run)
         folder = folder / "checkpoints"
         self._checkpointer = ocp.training.Checkpointer(
-            folder if storage.is_bucket(folder) else folder.resolve(),
+            str(folder) if storage.is_bucket(folder) else folder.resolve(),
             preservation_policy=ocp.training.preservation_policies.LatestN(2),
             cleanup_tmp_directories=True,
         )
@@ -56,7 +55,7 @@ class Checkpoints:
         self._checkpointer.close()  # Waits for the last write.
 
 
-def _claim(folder: epath.Path, run: Run) -> None:
+def _claim(folder: Path, run: Run) -> None:
     path = folder / "run.json"
     if path.exists():
         if differences := Run.read(path).differences(run):

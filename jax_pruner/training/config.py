@@ -4,19 +4,18 @@ from typing import Any, Literal, Self
 
 import pydantic
 import yaml
-from etils import epath
 
 from jax_pruner.encoding.windows import Window
 from jax_pruner.errors import PrunerError
-from jax_pruner.head.manifest import Architecture
-from jax_pruner.head.spec import BackboneIdentity, StateSpec
-from jax_pruner.settings import Settings
+from jax_pruner.heads.manifest import Architecture, BackboneIdentity, StateSpec
+from jax_pruner.settings import Validated
+from jax_pruner.storage import to_path
 
 DEFAULT_BACKBONE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LossName = Literal["balanced_focal", "focal", "bce", "dice", "tversky", "pooled_bce"]
 
 
-class Training(Settings):
+class Training(Validated):
     loss: LossName = "pooled_bce"
     epochs: pydantic.PositiveInt = 6
     outputs_per_step: pydantic.PositiveInt = 16  # Over all hosts.
@@ -33,7 +32,7 @@ class Training(Settings):
     target_recall: float | None = pydantic.Field(default=0.85, gt=0, le=1)
 
 
-class RunConfig(Settings):
+class RunConfig(Validated):
     backbone: str = DEFAULT_BACKBONE
     revision: str | None = None
     # Default: a little over half way up, where the probe peaks for the default backbone.
@@ -48,7 +47,7 @@ class RunConfig(Settings):
     def load(cls, path: str | None, **overrides: Any) -> Self:
         """Reads a YAML file, if one is named. Overrides that are None are ignored."""
         try:
-            values = yaml.safe_load(epath.Path(path).read_bytes()) if path else {}
+            values = yaml.safe_load(to_path(path).read_bytes()) if path else {}
         except (yaml.YAMLError, RecursionError) as error:
             raise PrunerError(
                 f"{path} is not valid YAML: {' '.join(str(error).split())}"

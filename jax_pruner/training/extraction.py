@@ -1,119 +1,153 @@
 """Prefills labelled trajectories into a feature store. Hosts share shards; a rerun fills gaps."""
 
+import functools
 import hashlib
 import itertools
 import json
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
-from etils import epath
 from jax.experimental import multihost_utils
 
 from jax_pruner import storage
+from jax_pruner.encoding.encoder import Encoder
+from jax_pruner.encoding.template import Prompt
 from jax_pruner.errors import PrunerError
-from jax_pruner.head.spec import StateSpec
-from jax_pruner.hosts import require_shared
+from jax_pruner.heads.manifest import StateSpec, Unit
+from jax_pruner.heads.saving import KINDS, identify
+from jax_pruner.hub import ModelFiles
+from jax_pruner.jobs.runner import Runner
 from jax_pruner.progress import progress_bar
-from jax_pruner.pruning.reader import Reader
+from jax_pruner.scoring.pretrained import open_prefill
+from jax_pruner.scoring.scorer import StateSource, read_outputs
+from jax_pruner.streams import in_blocks
 from jax_pruner.training import features
-from jax_pruner.training.features import Example, Plan
+from jax_pruner.training.config import RunConfig
+from jax_pruner.training.features import Example, IndexEntry, StoreManifest, shard_name
 from jax_pruner.trajectories import Trajectory
 from jax_pruner.trajectories.files import read_labelled
 
 # Of labelled output: about 170,000 tokens. Unfinished stores are resumed by this rule.
 SHARD_CHARS = 500_000
 
+type Shard = tuple[int, list[Trajectory]]
+type Trajectories = Callable[[], Iterable[Trajectory]]  # They are read more than once.
 
-def extract(inputs: Sequence[str], folder: epath.PathLike, spec: StateSpec) -> int:
-    """Returns the number of labelled outputs in the finished store."""
-    folder = epath.Path(folder)
-    corpus, sizes = _survey(inputs)
-    plan = Plan(holds=spec, corpus=corpus, shards=len(sizes))
-    _claim(folder, plan)
 
-    def is_done(shard: int) -> bool:
-        records = [features.records_path(folder, shard, layer) for layer in spec.layers]
-        return all(path.exists() for path in [features.index_path(folder, shard), *records])
+def extract(
+    inputs: Sequence[str], folder: storage.Place, config: RunConfig
+) -> tuple[int, StateSpec]:
+    """Stores what the config's head needs. Gives the number of outputs, and what was read."""
+    files = ModelFiles.open(config.backbone, config.revision)
+    layers = config.state_spec(identify(files)).layers
+    spec = config.state_spec(identify(files, max(layers)))
+    unit = KINDS[config.head.kind].unit
+    return write_store(functools.partial(read_labelled, inputs), folder, spec, unit), spec
 
-    missing = [shard for shard in range(plan.shards) if not is_done(shard)]
-    # No host may finish a shard before all have looked, or those in step would fall out of it.
-    multihost_utils.sync_global_devices("shards listed")
-    if missing:
-        reader = Reader.open(spec)
-        prefiller = reader.pipeline.prefiller
-        mine = {shard for turn, shard in enumerate(missing) if prefiller.share.includes(turn)}
-        with progress_bar("extract", sum(sizes[shard] for shard in mine), "output") as bar:
-            for shard, trajectories in _shards(inputs):
-                if shard not in mine:
-                    continue
-                examples = _examples(reader, trajectories, bar.update)
-                if prefiller.writes:
-                    features.write_shard(folder, shard, list(spec.layers), examples)
-                else:
-                    for _ in examples:
-                        pass
-    # Waiting on files, as hosts may finish further apart than a collective would wait.
-    while missing := [shard for shard in missing if not is_done(shard)]:
-        time.sleep(0.5)
-    if jax.process_index() == 0:
-        storage.remove_drafts(folder)
-        plan.write(folder / features.MANIFEST)
-    multihost_utils.sync_global_devices("store finished")
+
+def write_store(
+    trajectories: Trajectories, place: storage.Place, spec: StateSpec, unit: Unit
+) -> int:
+    folder = storage.to_path(place)
+    corpus, sizes = _survey(trajectories)
+    wanted = StoreManifest(holds=spec, unit=unit, corpus=corpus, shards=len(sizes))
+    runner = Runner(folder, jax.process_index(), jax.process_count())
+    with runner.claimed(folder):
+        manifest = _resumed(folder, wanted)
+        if runner.host == 0:
+            manifest.write(folder / features.PLAN)
+            for shard in range(len(sizes)):  # A shard that has lost its records is done again.
+                if not all(features.records_path(folder, shard, n).exists() for n in spec.layers):
+                    (folder / f"{shard_name(shard)}.json").unlink(missing_ok=True)
+        multihost_utils.sync_global_devices("store opened")
+        left = sum(size for shard, size in enumerate(sizes) if not runner.has(shard_name(shard)))
+        # No host may finish a shard before all have looked, or they would disagree on what is left.
+        multihost_utils.sync_global_devices("shards listed")
+        files = spec.backbone.files()
+        source = open_prefill(spec, files) if left else StateSource()
+        encoder = Encoder.load(files, spec.window)
+
+        def encode(shard: Shard) -> tuple[Shard, list[list[Prompt]]]:
+            return shard, [encoder.encode(t.messages, t.labelled) for t in shard[1]]
+
+        def prefill(encoded: tuple[Shard, list[list[Prompt]]]) -> list[dict[str, Any]]:
+            (number, chats), windows = encoded
+            entries: list[IndexEntry] = []
+            outputs = _examples(source, chats, windows, manifest.unit, entries.append)
+            layers = spec.layers if runner.host == 0 or not source.spans_hosts else ()
+            paths = [features.records_path(folder, number, layer) for layer in layers]
+            features.write_records(paths, (examples[: len(paths)] for examples in outputs))
+            bar.update(len(entries))
+            return [entry._asdict() for entry in entries]
+
+        def shards() -> Iterator[tuple[str, Shard]]:
+            return ((shard_name(shard[0]), shard) for shard in _shards(trajectories))
+
+        share = left if source.spans_hosts else -(-left // runner.hosts)
+        with progress_bar("extract", share, "output") as bar:
+            for (number, chats), _ in runner.run(shards, encode, prefill, source.spans_hosts):
+                if not (path := features.text_path(folder, number)).exists():
+                    features.write_text(path, chats)
+        if runner.host == 0:
+            manifest.write(folder / features.MANIFEST)
     return sum(sizes)
 
 
-def _shards(inputs: Sequence[str]) -> Iterator[tuple[int, Iterator[Trajectory]]]:
-    """Fixed blocks of input, so that any number of hosts or reruns builds the same batches."""
-    shard, filled = 0, 0
+def _shards(trajectories: Trajectories) -> Iterator[Shard]:
+    def size(trajectory: Trajectory) -> int:
+        return sum(len(output.text) for output in trajectory.labelled.values())
 
-    def shard_of(trajectory: Trajectory) -> int:
-        nonlocal shard, filled
-        if filled >= SHARD_CHARS:
-            shard, filled = shard + 1, 0
-        filled += sum(len(output.text) for output in trajectory.labelled.values())
-        return shard
-
-    return itertools.groupby(read_labelled(inputs), shard_of)
+    return enumerate(in_blocks(trajectories(), size, SHARD_CHARS))
 
 
-def _survey(inputs: Sequence[str]) -> tuple[str, list[int]]:
+def _survey(trajectories: Trajectories) -> tuple[str, list[int]]:
     """Checks every row before any work is done. Gives a digest, and each shard's output count."""
     digest, sizes = hashlib.sha256(), []
-    for _, trajectories in _shards(inputs):
-        sizes.append(0)
-        for trajectory in trajectories:
-            content = [
-                (m.role, m.text, *map(str, m.calls), m.kept_lines) for m in trajectory.messages
-            ]
-            digest.update(json.dumps([trajectory.task_id, content]).encode())
-            sizes[-1] += len(trajectory.labelled)
+    for _, chats in _shards(trajectories):
+        sizes.append(sum(len(chat.labelled) for chat in chats))
+        for chat in chats:
+            content = [(m.role, m.text, *map(str, m.calls), m.kept_lines) for m in chat.messages]
+            digest.update(json.dumps([chat.task_id, content]).encode())
     return digest.hexdigest(), sizes
 
 
-def _claim(folder: epath.Path, plan: Plan) -> None:
-    path = folder / features.PLAN
-    if path.exists() and (differences := Plan.read(path).differences(plan)):
+def _resumed(folder: Path, wanted: StoreManifest) -> StoreManifest:
+    """The folder's own plan, if it has one that serves. Tokens' states serve any head."""
+    if not (folder / features.PLAN).exists():
+        return wanted
+    found = StoreManifest.read(folder / features.PLAN)
+    alike = {"holds": found.holds, "unit": "token" if found.unit == "token" else wanted.unit}
+    differences = found.holds.mismatches(wanted.holds)
+    if differences := differences or found.differences(wanted.model_copy(update=alike)):
         raise PrunerError(
             f"{folder} holds other features ({'; '.join(differences)}): choose another folder"
         )
-    if jax.process_index() == 0:
-        plan.write(path)
-    require_shared(path)
+    return found
 
 
 def _examples(
-    reader: Reader, trajectories: Iterable[Trajectory], on_output: Callable[[], object]
-) -> Iterator[tuple[str, Example]]:
-    encoded = ((t, reader.encoder.encode(t.messages, t.labelled)) for t in trajectories)
-    for trajectory, outputs in reader.pipeline.run(encoded, ["states"]):
-        task = _task(trajectory)
-        for index, (_, lines, (states,), hints) in outputs.items():
-            if not np.isfinite(states).all():
-                raise PrunerError(f"the backbone gave non-finite states for an output of {task}")
-            yield task, Example(states, lines, trajectory.messages[index].labels, hints)
-            on_output()
+    source: StateSource,
+    chats: Sequence[Trajectory],
+    windows: Sequence[Sequence[Prompt]],
+    unit: Unit,
+    on_output: Callable[[IndexEntry], object],
+) -> Iterator[list[Example]]:
+    """Each labelled output, at each layer."""
+    labelled = ((number, index) for number, chat in enumerate(chats) for index in chat.labelled)
+    for (number, index), reading in itertools.zip_longest(labelled, read_outputs(source, windows)):
+        task, labels = _task(chats[number]), chats[number].messages[index].labels
+        if reading is None or reading[:2] != (number, index):
+            raise PrunerError(f"the chat template leaves out a labelled output of {task}")
+        _, _, lines, states = reading
+        if not np.isfinite(states).all():
+            raise PrunerError(f"the backbone gave non-finite states for an output of {task}")
+        on_output(IndexEntry(task, len(lines), int(labels[lines].sum()), len(labels)))
+        yield [
+            Example(x, lines, labels).by(unit) for x in np.split(states, states.shape[1], axis=1)
+        ]
 
 
 def _task(trajectory: Trajectory) -> str:

@@ -2,16 +2,16 @@
 
 import json
 import math
+from pathlib import Path
 
 import jax
-from etils import epath
 from tensorboardX import SummaryWriter
 
 from jax_pruner import storage
 
 
 class Journal:
-    def __init__(self, folder: epath.Path, resumed_step: int) -> None:
+    def __init__(self, folder: Path, resumed_step: int) -> None:
         """Forgets what an interrupted run logged after its last checkpoint."""
         self._path, self._rows, self._board = folder / "metrics.jsonl", [], None
         if jax.process_index() == 0:

@@ -10,12 +10,12 @@ from jaxtyping import Array, Bool, Float
 from matplotlib.figure import Figure
 
 from jax_pruner import storage
-from jax_pruner.head.manifest import Architecture
-from jax_pruner.head.metrics import auc
+from jax_pruner.heads.manifest import Architecture
+from jax_pruner.heads.metrics import auc
 from jax_pruner.progress import progress_bar
 from jax_pruner.training.config import RunConfig
 from jax_pruner.training.corpus import Split, open_corpus
-from jax_pruner.training.features import FeatureStore
+from jax_pruner.training.features import read_manifest
 
 _MAX_LINES = 100_000  # Sampled evenly from each split, which bounds memory.
 _PENALTY = 0.1  # On standardised features. Lines of one output are far from independent.
@@ -23,11 +23,11 @@ _ITERATIONS = 30
 
 
 def auc_by_layer(features: str, valid: str | None) -> dict[int, float]:
-    layers, aucs = FeatureStore(features).spec.layers, {}
+    layers, aucs = read_manifest(storage.to_path(features)).holds.layers, {}
     with progress_bar("probe", len(layers), "layer") as bar:
         for layer in layers:
             by_line = RunConfig(layers=[layer], head=Architecture(kind="line"))
-            corpus = open_corpus(features, valid, by_line)
+            corpus = open_corpus(features, valid, by_line, with_hints=False)
             states, labels = _line_means(corpus.valid)
             scores = _fit_and_score(*_line_means(corpus.train), states)
             aucs[layer] = auc(np.asarray(scores), labels)

@@ -10,12 +10,10 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jax_pruner.head.layers import NO_DROPOUT, Dropout, Statistic
-from jax_pruner.head.line_head import MEMBERS, LineHead
-from jax_pruner.head.saving import Head
-from jax_pruner.head.voting import vote
+from jax_pruner.heads.base import Examples, Head
+from jax_pruner.heads.layers import NO_DROPOUT, Dropout, Statistic
+from jax_pruner.heads.token_head import vote
 from jax_pruner.training import losses
-from jax_pruner.training.batches import Batch
 from jax_pruner.training.config import Training
 from jax_pruner.training.losses import CorpusRates
 
@@ -49,7 +47,8 @@ class Steps:
         self._graph, self._statistics = nnx.graphdef(head), nnx.state(head, Statistic)
         parameters = nnx.state(head, nnx.Param)
         self._settings, self._rates = settings, rates
-        self._is_tiled = not isinstance(head, LineHead)  # Which must see each output whole.
+        self._is_tiled = head.unit == "token"  # Lines are judged with their whole output.
+        self._members = head.member_count
         self._optimiser = optax.chain(
             optax.clip_by_global_norm(settings.clip_norm),
             optax.adamw(schedule(settings, steps), weight_decay=settings.weight_decay),
@@ -65,7 +64,7 @@ class Steps:
         return nnx.merge(self._graph, weights, self._statistics, copy=True)
 
     def loss_and_gradients(
-        self, weights: Weights, batch: Batch, key: Array
+        self, weights: Weights, batch: Examples, key: Array
     ) -> tuple[Float[Array, ""], Weights]:
         """One device's part of the mean over the whole step's outputs.
 
@@ -97,7 +96,7 @@ class Steps:
             sums, pull_back = jax.vjp(lambda weights: sums_of(weights, number), weights)
             return sums, pull_back(slopes)[0]
 
-        sums = zero = jnp.zeros((1 if self._is_tiled else MEMBERS, 2, outputs))
+        sums = zero = jnp.zeros((self._members, 2, outputs))
         if name in losses.OVERLAP_LOSSES:
             sums = total(lambda number: sums_of(weights, number), zero)
         slopes = jax.grad(loss)(sums)
@@ -105,7 +104,7 @@ class Steps:
         return loss(sums), gradients
 
     def _train(
-        self, learner: Learner, batch: Batch, stopping: Bool[Array, ""]
+        self, learner: Learner, batch: Examples, stopping: Bool[Array, ""]
     ) -> tuple[Learner, Report]:
         next_key, key = jax.random.split(learner.key)
         key = jax.random.fold_in(key, jax.lax.axis_index(_AXIS))
@@ -123,14 +122,11 @@ class Steps:
         return Learner(weights, optimiser, next_key, skipped), Report(loss, norm, stops > 0)
 
     def _predict(
-        self, weights: Weights, batch: Batch
+        self, weights: Weights, batch: Examples
     ) -> tuple[Float[Array, "T"], Float[Array, "T"]]:
         logits = self._logits(weights, batch, NO_DROPOUT).mean(axis=0)
-        return logits, vote(logits, jnp.asarray(batch.line_ids))
+        return vote(logits, jnp.asarray(batch.line_ids)), logits
 
-    def _logits(self, weights: Weights, batch: Batch, dropout: Dropout) -> Float[Array, "M T"]:
+    def _logits(self, weights: Weights, batch: Examples, dropout: Dropout) -> Float[Array, "M T"]:
         """A row for each member of the head."""
-        head, row = self.head(weights), jax.tree.map(jnp.asarray, batch)
-        if isinstance(head, LineHead):
-            return head(row.states, row.hints, row.output_ids, dropout)
-        return head(row.states[:, 0], row.line_counts, dropout)[None]
+        return self.head(weights).training_logits(jax.tree.map(jnp.asarray, batch), dropout)

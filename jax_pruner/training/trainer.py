@@ -8,22 +8,24 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from etils import epath
 from jax.experimental import multihost_utils
 
 from jax_pruner.errors import PrunerError
-from jax_pruner.head import metrics
-from jax_pruner.head.manifest import Manifest
-from jax_pruner.head.saving import Head, new_head, save_head
+from jax_pruner.heads import metrics
+from jax_pruner.heads.base import Head
+from jax_pruner.heads.manifest import Manifest
+from jax_pruner.heads.saving import new_head, save_head
 from jax_pruner.progress import progress_bar
+from jax_pruner.storage import Place, to_path
 from jax_pruner.training.batches import training_batches
 from jax_pruner.training.checkpoints import Checkpoints, Run
 from jax_pruner.training.config import RunConfig, Training
 from jax_pruner.training.corpus import Corpus, Split
 from jax_pruner.training.journal import Journal
-from jax_pruner.training.standardising import standardise
 from jax_pruner.training.step import Learner, Steps, Weights, schedule
 from jax_pruner.training.validation import validate
+
+_STANDARDISING_OUTPUTS = 256  # An even sample, which is the same on every host.
 
 
 class Preempted(Exception):
@@ -39,20 +41,19 @@ class State(NamedTuple):
 
 
 def train(
-    corpus: Corpus, config: RunConfig, folder: epath.PathLike, checkpoint_steps: int = 100
+    corpus: Corpus, config: RunConfig, folder: Place, checkpoint_steps: int = 100
 ) -> Manifest:
-    folder, settings = epath.Path(folder), config.training
-    if len(corpus.spec.layers) > 1:
-        raise PrunerError(f"choose one of the layers {list(corpus.spec.layers)} with --layer")
+    folder, settings = to_path(folder), config.training
     run = Run(
         reads=corpus.spec,
         head=config.head,
         training=settings,
-        train_corpus=corpus.train.store.plan.corpus,
-        valid_corpus=corpus.valid.store.plan.corpus,
+        train_corpus=corpus.train.store.manifest.corpus,
+        valid_corpus=corpus.valid.store.manifest.corpus,
     )
     head = new_head(config.head, corpus.spec.backbone.width, settings.seed)
-    standardise(head, corpus.train)
+    sample = range(0, len(corpus.train), -(-len(corpus.train) // _STANDARDISING_OUTPUTS))
+    head.standardise(lambda: (corpus.train[index] for index in sample))
     total = -(-settings.epochs * len(corpus.train) // settings.outputs_per_step)
     steps = Steps(head, settings, total, corpus.train.rates)
 
@@ -132,9 +133,8 @@ def _calibrate(
     validation, threshold = validate(steps, weights, split, settings.outputs_per_step), 0.0
     if settings.target_recall is not None:
         threshold = metrics.threshold_for_recall(*validation, settings.target_recall)
-    head = steps.head(jax.device_get(weights))
-    assert head.logit.bias is not None
-    head.logit.bias.set_value(head.logit.bias[...] - threshold)
+    head = steps.head(jax.device_put(jax.device_get(weights)))
+    head.shift(threshold)
     return head, validation.scores(threshold)
 
 

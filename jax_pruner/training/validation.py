@@ -8,8 +8,8 @@ from jax.experimental import multihost_utils
 from jaxtyping import Bool, Float
 
 from jax_pruner.errors import PrunerError
-from jax_pruner.head import metrics
-from jax_pruner.head.scores import logits_by_line
+from jax_pruner.heads import metrics
+from jax_pruner.heads.features import line_features, voted_logits
 from jax_pruner.training.batches import validation_batches
 from jax_pruner.training.corpus import Split
 from jax_pruner.training.step import Steps, Weights
@@ -33,7 +33,10 @@ def validate(steps: Steps, weights: Weights, split: Split, outputs_per_step: int
     for batch, placed in validation_batches(split, outputs_per_step):
         per_token = jax.device_get(steps.predict(weights, batch))
         for example, device, tokens, lines, labels in placed:
-            logits = logits_by_line(len(labels), lines, *(x[device, tokens] for x in per_token))
+            values = np.stack([x[device, tokens] for x in per_token], axis=-1)
+            logits = voted_logits(
+                line_features(len(labels), lines, values, np.empty((len(labels), 0)))
+            )
             mine[:, edges[example] : edges[example + 1]] = logits, labels
     logits, labels = multihost_utils.process_allgather(mine).sum(axis=0)
     if not np.isfinite(logits).all():

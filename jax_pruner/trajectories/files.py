@@ -3,13 +3,12 @@
 import contextlib
 import gzip
 import io
+import os
 import sys
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-
-from etils import epath
 
 from jax_pruner import storage
 from jax_pruner.errors import PrunerError
@@ -52,6 +51,19 @@ def read_rows(path: str, read: Callable[[Any], Trajectory] = read_trajectory) ->
         if len(broken) >= _PATIENCE or (size := size + row.record.size) > limits.MAX_CHARS:
             break
     raise PrunerError(broken[0] if broken else f"{paths.name_of(path)} is empty")
+
+
+def read_files(sources: Iterable[str]) -> Iterator[tuple[str, Row | PrunerError]]:
+    """Each file's name with each of its rows, and then with any fault that ended it."""
+    for path in sources:
+        try:
+            yield from ((path, row) for row in read_rows(path))
+        except PrunerError as fault:
+            yield path, fault
+        except OSError as fault:
+            is_broken = Path(path).is_symlink() and not Path(path).exists()
+            cause = "it is a broken link" if is_broken else fault.strerror or fault
+            yield path, PrunerError(f"{path}: {cause}")
 
 
 def read_labelled(inputs: Sequence[str]) -> Iterator[Trajectory]:
@@ -140,7 +152,7 @@ def _open_binary_input(path: str) -> Iterator[Any]:
         # Python aborts on exit if a thread is waiting inside stdin's own buffer.
         raw: Any = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer) if path == PIPE else None
         if raw is None:
-            raw = stack.enter_context(epath.Path(path).open("rb"))
+            raw = stack.enter_context(storage.to_path(path).open("rb"))
         yield raw if hasattr(raw, "peek") else io.BufferedReader(raw)
 
 
@@ -156,9 +168,13 @@ def _decoded(binary: Any, path: str) -> Iterator[io.TextIOWrapper]:
 
 @contextlib.contextmanager
 def _open_binary_output(path: str) -> Iterator[Any]:
-    if path == PIPE:
+    if paths.is_stdout(path):
         yield sys.stdout.buffer
-        return
-    with contextlib.ExitStack() as stack:
-        draft = Path(path) if paths.is_stream(path) else stack.enter_context(storage.staged(path))
-        yield stack.enter_context(draft.open("wb"))
+    elif (descriptor := paths.descriptor_of(path)) is not None:
+        with os.fdopen(os.dup(descriptor), "wb") as stream:  # Reopening it would empty it.
+            yield stream
+    else:
+        with contextlib.ExitStack() as stack:
+            is_stream = paths.is_stream(path)
+            draft = Path(path) if is_stream else stack.enter_context(storage.staged(path))
+            yield stack.enter_context(draft.open("wb"))

@@ -3,7 +3,7 @@
 import enum
 import functools
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -98,10 +98,17 @@ class Trajectory:
 
     @functools.cached_property
     def digest(self) -> str:
-        """Of everything that a score can depend on."""
-        digest = hashlib.sha256()
-        for message in self.messages:
-            calls = "\0".join(map(str, [*message.calls, message.call]))
-            digest.update(f"\0{message.role}\0{calls}\0".encode(errors="surrogatepass"))
-            digest.update(message.text.encode(errors="surrogatepass"))
-        return digest.hexdigest()[:32]
+        """Of everything that a score can depend on. Score files store it."""
+        return running_digests(self.messages)[-1]
+
+
+def running_digests(messages: Iterable[Message]) -> list[str]:
+    """The digests of a chat's first 0, 1, 2... messages."""
+    digest = hashlib.sha256()
+    digests = [digest.hexdigest()[:32]]
+    for message in messages:
+        calls = "\0".join(map(str, [*message.calls, message.call]))
+        digest.update(f"\0{message.role}\0{calls}\0".encode(errors="surrogatepass"))
+        digest.update(message.text.encode(errors="surrogatepass"))
+        digests.append(digest.hexdigest()[:32])
+    return digests

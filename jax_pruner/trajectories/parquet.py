@@ -93,12 +93,14 @@ def write_table(stream: IO[bytes], first: Any) -> Iterator[Callable[[Any, Texts]
 
 
 def _replaced(array: Any, strings: Texts) -> Any:
-    """The array with new strings, whose paths start with an index into it."""
+    """The array with new strings or labels, whose paths start with an index into it."""
     if not strings:
         return array
     kind = array.type
-    if not kind.num_fields:
-        values = rewrite_value(array.to_pylist(), strings)
+    if any(len(path) == 1 for path in strings):
+        values = array.to_pylist()
+        for (row, *_), value in strings.items():
+            values[row] = value
         return pa.array(values, kind)
     array = pa.concat_arrays([array])  # No longer a slice, so that offsets start at 0.
     nulls = array.is_null() if array.null_count else None

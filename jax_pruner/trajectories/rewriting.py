@@ -1,6 +1,7 @@
 """Puts new text in place of old, leaving the rest of a document exactly as it was."""
 
 import copy
+import functools
 import itertools
 import json
 import re
@@ -9,23 +10,45 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from jax_pruner.lines import split_lines
-from jax_pruner.trajectories.model import Embedded, JsonPath, Message, Span
+from jax_pruner.trajectories.model import Embedded, JsonPath, Message, Span, Trajectory
 
 Texts = Mapping[JsonPath, str]
 
+_LABEL_KEYS = ("kept_lines", "kept_frags")
 _decode = json.JSONDecoder().raw_decode
 _PUNCTUATION: Any = re.compile(r"[\s,:]*")
 _SPELLED_LINE = re.compile(r"(?:[^\\]++|\\[^n])*+(?:\\n)?")
 
 
 class Spelled(str):
-    """A JSON string literal, quotes included, that is to be written just as it is."""
+    """A JSON literal, with any quotes, that is to be written just as it is."""
 
 
 class Found(NamedTuple):
     start: int
     stop: int
     value: Any
+
+
+def changes_to(document: Any, trajectory: Trajectory, texts: Mapping[int, str]) -> Texts:
+    """What to rewrite, so that the outputs at these indices have new texts.
+
+    Their labels would then point at other lines, so those become null.
+    """
+    changes = trajectory.changes(texts)
+    labelled = [trajectory.messages[i] for i in texts.keys() & trajectory.labelled.keys()]
+    parse = functools.cache(json.loads)
+    for output in labelled:
+        path: tuple[Any, ...] = output.path or ()
+        value, holder = document, None
+        for depth, step in enumerate(path):
+            for key in _LABEL_KEYS if isinstance(value, dict) else ():
+                holder = (*path[:depth], key) if isinstance(value.get(key), list) else holder
+            if not isinstance(step, Span):
+                value = parse(value) if step is Embedded.JSON else value[step]
+        if holder:
+            changes[holder] = Spelled("null")
+    return changes
 
 
 def rewrite_document(document: Any, texts: Texts) -> Any:

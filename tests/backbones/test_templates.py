@@ -39,7 +39,7 @@ def test_results_that_share_a_turn_keep_their_own_lines(tmp_path, rule):
     encoder = Encoder.load(ModelFiles.open(folder), Window(rule))
 
     found = {output: {} for output in OUTPUTS}
-    for ids, outputs, lines in encoder.encode(messages, range(2, len(chat))).segments:
+    for ids, outputs, lines, _ in encoder.encode(messages, range(2, len(chat))):
         for index, line in set(zip(outputs[lines >= 0], lines[lines >= 0], strict=True)):
             own = ids[(outputs == index) & (lines == line)]
             found[messages[index].text][line] = tokenizer.decode(own)

@@ -8,11 +8,9 @@ import torch
 from flax import nnx
 
 from jax_pruner.encoding.windows import Window
-from jax_pruner.head.manifest import Architecture, Manifest
-from jax_pruner.head.saving import new_head
-from jax_pruner.head.spec import StateSpec
+from jax_pruner.heads.manifest import Architecture, Manifest, StateSpec
+from jax_pruner.heads.saving import identify, new_head
 from jax_pruner.hub import ModelFiles
-from jax_pruner.pruning.reader import identify
 from tests import helpers
 
 WIDTH = 32
@@ -20,7 +18,7 @@ WIDTH = 32
 
 def save_random_head(folder, backbone, layer, rule, **architecture):
     """No tensor is at its neutral value, or symmetric. Windows are short, so outputs span many."""
-    identity, rng = identify(ModelFiles.open(backbone)), np.random.default_rng(0)
+    identity, rng = identify(ModelFiles.open(backbone), 3), np.random.default_rng(0)
     window = Window(rule, max_tokens=256, task_tokens=32, call_tokens=32, overlap_tokens=32)
     layers = {layer: identity.normalisation(layer)}
     manifest = Manifest(

@@ -11,15 +11,15 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
+from jax_pruner.converters import convert_backbone
+from jax_pruner.converters.runtime import backbone as runtime
 from orbax.checkpoint import v1 as ocp
 
 from jax_pruner import Pruner, PrunerError, load_backbone
 from jax_pruner.backbones.checkpoint import Checkpoint
 from jax_pruner.backbones.families import FAMILIES
-from jax_pruner.converters import convert_backbone
-from jax_pruner.converters.runtime import backbone as runtime
+from jax_pruner.heads.saving import identify
 from jax_pruner.hub import ModelFiles
-from jax_pruner.pruning.reader import identify
 from jax_pruner.trajectories import read_trajectory
 from tests import helpers
 from tests.backbones.tiny import edit_config, hidden_states, random_tokens, save_tiny
@@ -93,8 +93,8 @@ def test_a_cut_model_ends_in_what_a_head_reads(family, layer, saved, tmp_path):
     expected = unit_rms(hidden_states(model, TOKENS)[layer], model.config.rms_norm_eps)
     np.testing.assert_allclose(hidden_states(cut, TOKENS)[-1], expected, atol=1e-5, rtol=0)
 
-    identity = identify(files := ModelFiles.open(source))
-    assert not identity.mismatches(identify(ModelFiles.open(tmp_path)))
+    identity = identify(files := ModelFiles.open(source), 3)
+    assert not identity.mismatches(identify(ModelFiles.open(tmp_path), 3))
     reads = {"backbone": dict(identity), "layers": {layer: "rms"}, "precision": "float32"}
     with torch.no_grad():  # The transformers export cuts the whole model as it loads it.
         found = runtime.load_backbone(files, reads)(TOKENS, use_cache=False).last_hidden_state
@@ -150,7 +150,7 @@ def test_fp8_is_copied_or_widened(tmp_path):
     expected = state[f"{prefix}.v_proj.weight"].bfloat16() * scales
     assert torch.equal(wide.layers[0].self_attn.v_proj.weight, expected)
 
-    reads = {"backbone": dict(identify(files := ModelFiles.open(source))), "layers": {1: ""}}
+    reads = {"backbone": dict(identify(files := ModelFiles.open(source), 3)), "layers": {1: ""}}
     with pytest.raises(PrunerError, match="--dequantise"):
         runtime.load_backbone(files, reads)
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-
 from jax_pruner.converters import layout
 from jax_pruner.converters.formats import FORMATS
+
 from tests.converters.heads import (
     convert,
     edit_json,

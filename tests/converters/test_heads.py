@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from torch.nn import functional
-
 from jax_pruner.converters import layout, read_head
 from jax_pruner.converters.formats import FORMATS
-from jax_pruner.encoding.hints import HINTS
-from jax_pruner.head.manifest import DEFAULT_HEAD
-from jax_pruner.head.saving import load_head
+from torch.nn import functional
+
+from jax_pruner.heads.line_head import HINTS
+from jax_pruner.heads.manifest import DEFAULT_HEAD
+from jax_pruner.heads.saving import load_head
 from tests import helpers
 from tests.converters.heads import (
     WIDTH,

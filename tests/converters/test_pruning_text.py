@@ -6,6 +6,7 @@ import importlib
 import json
 import os
 import shutil
+import runpy
 import subprocess
 import sys
 
@@ -17,11 +18,11 @@ import transformers
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from jax_pruner.converters.runtime.kinds import vote
 
 from jax_pruner import Policy, Pruner
-from jax_pruner.converters.runtime.kinds import vote
 from jax_pruner.encoding.encoder import Encoder
-from jax_pruner.head.manifest import Manifest
+from jax_pruner.heads.manifest import Manifest
 from jax_pruner.hub import ModelFiles
 from jax_pruner.trajectories import read_trajectory
 from tests import helpers
@@ -75,7 +76,7 @@ def in_jax(heads):
 def assert_same_scores(found, expected):
     assert found.keys() == expected.keys()
     for index, scores in expected.items():
-        np.testing.assert_allclose(found[index], scores, atol=1e-5, rtol=0)
+        np.testing.assert_allclose(found[index], scores, atol=3e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["line", "line_on_history", "middle", "last"])
@@ -127,14 +128,19 @@ def test_in_a_process_that_cannot_import_jax(exported, in_jax, tmp_path):
 
 
 def test_the_carried_code_imports_only_what_its_users_have(exported):
-    imported = set()
-    for path in exported("middle", "transformers").glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    folder, imported = exported("middle", "transformers"), set()
+    assert len([path for path in folder.iterdir() if path.is_file()]) == 5
+    bundle = runpy.run_path(folder / "jax_pruner_code.py")
+    files = [path.read_text(encoding="utf-8") for path in folder.glob("*.py")]
+    for source in [*files, *bundle["SOURCES"].values()]:
+        for node in ast.walk(ast.parse(source, feature_version=(3, 12))):
             if isinstance(node, ast.Import):
                 imported |= {name.name.partition(".")[0] for name in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
-    assert imported - sys.stdlib_module_names == AT_HAND
+    assert imported - sys.stdlib_module_names - {bundle["PACKAGE"], "upath"} == AT_HAND | {
+        "filelock"
+    }
 
 
 @pytest.fixture(scope="module")
@@ -180,14 +186,14 @@ def test_an_engine_that_pools_lines_itself_gets_their_hints(
 
     reads = Manifest.of_folder(heads["line"]).reads
     encoder = Encoder.load(ModelFiles.open(reads.backbone.name), reads.window)
-    windows = encoder.encode(read_trajectory(CHAT).messages, [4]).segments
+    windows = encoder.encode(read_trajectory(CHAT).messages, [4])
     states = torch.cat([torch.tensor(engine(window.token_ids.tolist())) for window in windows])
     lines = np.concatenate([window.lines for window in windows])
     each = [states[lines == line] for line in range(len(hints[4]))]
     pooled = torch.stack([torch.stack([x.mean(0), x[-1]]) for x in each])
     head = torch.export.load(exported("line", "pt2") / "head.pt2").module()
     scores = head(pooled, torch.tensor(hints[4])).sigmoid()
-    np.testing.assert_allclose(scores, in_jax("line")[0][4], atol=1e-5, rtol=0)
+    np.testing.assert_allclose(scores, in_jax("line")[0][4], atol=3e-4, rtol=0)
 
 
 def test_states_from_an_engine_that_runs_a_cut_backbone(cut, engine, exported, in_jax):

@@ -93,7 +93,7 @@ def test_other_scores_in_the_table_and_the_plot(unseen, scores, tmp_path):
         (lambda rows: rows.pop(), "has no scores for labelled trajectory 'task-103'"),
         (lambda rows: rows[1]["outputs"][0]["scores"].pop(), "scores for an output of"),
         (lambda rows: rows[1]["outputs"].pop(), "lack a labelled output"),
-        (lambda rows: rows[0].update(version=2), "upgrade jax-pruner"),
+        (lambda rows: rows[0].update(version=3), "upgrade jax-pruner"),
         (lambda rows: rows[0].update(tokenizer=None), "give it to --against"),
     ],
 )

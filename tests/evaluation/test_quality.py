@@ -5,7 +5,7 @@ import sklearn.metrics
 from jax_pruner.evaluation.comparison import Comparison
 from jax_pruner.evaluation.quality import Judge
 from jax_pruner.evaluation.sample import Method, Outcome
-from jax_pruner.pruning.policy import Policy
+from jax_pruner.policy.policy import Policy
 from tests import helpers
 from tests.evaluation.synthetic import noisy_scores, sample_of
 

@@ -91,7 +91,7 @@ def test_nothing_is_sent_or_written_unless_accepted(label, server, out, options,
 
 @pytest.mark.parametrize(("typed", "requests"), [("y", 6), ("n", 0), ("", 0)])
 def test_a_terminal_is_asked(server, source, out, monkeypatch, typed, requests):
-    monkeypatch.setattr("jax_pruner.cli.label_job._can_ask", lambda: True)
+    monkeypatch.setattr("jax_pruner.labelling.job._can_ask", lambda: True)
     result = helpers.run("label", source, "-o", out, stdin=f"{typed}\n".encode())
     assert result.stderr.index("Estimate") < result.stderr.index("Send them?")
     assert len(server.requests) == requests
@@ -188,9 +188,8 @@ def test_a_killed_job_resumes_with_what_was_paid_for(label, server, source, out,
     )
     _, log = process.communicate()
     assert "DEBUG" in log
-    journal = out.with_name("out.jsonl.replies")
-    assert KEY not in log + journal.read_text()
-    journal.write_text(journal.read_text() + '\n["torn')
+    journal = out.with_name(".out.jsonl.job")
+    assert KEY not in log + "".join(path.read_text() for path in journal.iterdir())
     server.first()
     assert label().returncode == 0
     assert labels_in(rows_in(out)) == RIGHT
@@ -199,8 +198,8 @@ def test_a_killed_job_resumes_with_what_was_paid_for(label, server, source, out,
 
 
 def test_a_second_run_into_the_same_file_is_refused(label, server, out):
-    with Destination(str(out)).claimed():
-        assert "another run" in label().stderr
+    with Destination(str(out)).runner.claimed(out):
+        assert "another job" in label().stderr
     assert not server.requests
 
 

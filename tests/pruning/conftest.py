@@ -6,7 +6,7 @@ from jax_pruner import Policy, Pruner
 from jax_pruner.encoding.encoder import Encoder
 from jax_pruner.encoding.windows import Window
 from jax_pruner.hub import ModelFiles
-from jax_pruner.pruning.statistics import Statistics
+from jax_pruner.policy.results import Statistics
 from tests import helpers
 
 

@@ -12,7 +12,7 @@ import jax
 
 from jax_pruner import cli
 from jax_pruner.backbones import loading, placement
-from jax_pruner.pruning import blocks
+from jax_pruner.scoring import pruner
 
 BLOCK_CHARS = 12_000
 
@@ -30,7 +30,7 @@ def kill_at(owner, name, fatal_call):
 
 
 if __name__ == "__main__":
-    blocks.BLOCK_CHARS = BLOCK_CHARS
+    pruner.BLOCK_CHARS = BLOCK_CHARS
     if place := os.environ.get("KILL_AT"):
         kill_at(*place.split(":"))
     if os.environ.get("IN_STEP"):

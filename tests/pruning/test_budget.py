@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jax_pruner import Policy
-from jax_pruner.pruning.editor import Editor
-from jax_pruner.pruning.scored import Scored
+from jax_pruner.policy.editor import Editor
+from jax_pruner.policy.scores import TrajectoryScores
 from jax_pruner.trajectories import read_trajectory
 from tests import helpers
 from tests.pruning.texts import chat, noise, outputs_in, signal
@@ -24,27 +24,29 @@ TEMPLATE = """{{ tools | tojson }}{% for m in messages %}<|im_start|>{{ m.role }
 
 def fit(document, encoder, **options):
     trajectory, policy = read_trajectory(document), Policy(**options)
-    scored = Scored.measure(trajectory, policy.candidates(trajectory), encoder.tokenizer)
-    for index, lines in scored.lines.items():
-        scored.fill(index, np.linspace(0, 1, len(lines.scores)) ** index)
-    return Editor(policy, encoder, None).edit(trajectory, scored)
+    scored = TrajectoryScores.measure(
+        trajectory.messages, policy.candidates(trajectory), encoder.tokenizer
+    )
+    for index, lines in scored.outputs.items():
+        lines.fill(np.linspace(0, 1, len(lines.scores)) ** index)
+    return Editor(policy, encoder.tokenizer, encoder).edit(trajectory, scored)
 
 
 @given(st.integers(500, 1700))
 def test_the_least_valuable_lines_go_first_and_little_room_is_wasted(encoder, budget):
     pruned = fit(chat(*(noise(60, seed) for seed in range(3))), encoder, budget=budget)
     assert 0.9 * budget < pruned.prompt_tokens <= budget
-    scores = np.concatenate([lines.scores for lines in pruned.scored.lines.values()])
+    scores = np.concatenate([lines.scores for lines in pruned.scores.outputs.values()])
     kept = np.concatenate([output.kept for output in pruned.outputs.values()])
     assert scores[~kept].max() <= scores[kept].min()
 
 
 def test_a_threshold_still_applies_within_a_budget(encoder):
     by_threshold = fit(chat(noise(60)), encoder, threshold=0.5)
-    assert by_threshold.changes
-    assert (
-        fit(chat(noise(60)), encoder, threshold=0.5, budget=10**6).changes == by_threshold.changes
-    )
+    assert by_threshold.changes([])
+    assert fit(chat(noise(60)), encoder, threshold=0.5, budget=10**6).changes(
+        []
+    ) == by_threshold.changes([])
 
 
 def test_wrappers_are_counted(encoder, tiny_backbone):

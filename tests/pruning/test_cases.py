@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 
-from jax_pruner.pruning.scored import Scored
+from jax_pruner.policy.scores import OutputScores
 from jax_pruner.trajectories import read_trajectory
 from tests import helpers
 from tests.pruning.texts import chat, kept_lines, noise, outputs_in, signal
@@ -60,9 +60,9 @@ def prune(request, prune_command, pruner_with):
 @pytest.fixture
 def score_all_lines(monkeypatch):
     """So that only a guard can keep a line."""
-    fill = Scored.fill
+    fill = OutputScores.fill
     return lambda score: monkeypatch.setattr(
-        Scored, "fill", lambda self, index, scores: fill(self, index, np.full(len(scores), score))
+        OutputScores, "fill", lambda self, scores: fill(self, np.full(len(scores), score))
     )
 
 

@@ -109,11 +109,11 @@ def test_saved_scores_give_what_a_second_prefill_would(prune_command, runs, opti
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda text: text.replace('"version": 1', '"version": 2'), "format version 2"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "format version 3"),
         (lambda text: text.replace("jax-pruner scores", "other"), "not a jax-pruner scores file"),
         (lambda text: text[:-20], "is damaged"),
         (lambda text: text.replace('"message":2', '"message":1'), "is damaged"),
-        (lambda text: text[: text.rindex('{"key"')], "line 5: scores has no scores for this"),
+        (lambda text: text[: text.rindex('{"key"')], "in.jsonl, line 5"),
     ],
 )
 def test_scores_that_do_not_fit_are_refused(prune_command, runs, damage, cause):
@@ -145,13 +145,7 @@ def test_show_marks_lines_and_sends_the_terminal_no_command(prune_command):
 
 
 class Bucket(MemoryFileSystem):
-    """Stands in for S3, and like it reads by ranges."""
-
-    protocol = "s3"
-
-    @classmethod
-    def _strip_protocol(cls, path):
-        return super()._strip_protocol(path.removeprefix("s3://"))
+    """Stands in for a bucket, and like one reads by ranges."""
 
     def _open(self, path, mode="rb", **options):
         if mode == "rb":
@@ -160,12 +154,12 @@ class Bucket(MemoryFileSystem):
 
 
 def test_buckets_hold_inputs_outputs_and_side_files(prune_command, runs):
-    fsspec.register_implementation("s3", Bucket, clobber=True)
-    (bucket := Bucket()).pipe_file("s3://b/in/deep/a.jsonl", runs.read_bytes())
+    fsspec.register_implementation("memory", Bucket, clobber=True)
+    (bucket := Bucket()).pipe_file("memory://b/in/deep/a.jsonl", runs.read_bytes())
     pq.write_table(pa.Table.from_pylist([samples.openai(OUTPUTS)]), table := io.BytesIO())
-    bucket.pipe_file("s3://b/in/b.parquet", table.getvalue())
-    prune_command("s3://b/in", "-o", "s3://b/out", "--sidecar", "s3://b/side")
-    assert bucket.find("s3://b/out") == ["/b/out/b.parquet", "/b/out/deep/a.jsonl"]
-    assert bucket.cat_file("s3://b/out/deep/a.jsonl").decode() == prune_command(runs).stdout
-    restore("s3://b/out/**/*.jsonl", "--sidecar", "s3://b/side", "-o", "back")
+    bucket.pipe_file("memory://b/in/b.parquet", table.getvalue())
+    prune_command("memory://b/in", "-o", "memory://b/out", "--sidecar", "memory://b/side")
+    assert bucket.find("memory://b/out") == ["/b/out/b.parquet", "/b/out/deep/a.jsonl"]
+    assert bucket.cat_file("memory://b/out/deep/a.jsonl").decode() == prune_command(runs).stdout
+    restore("memory://b/out/**/*.jsonl", "--sidecar", "memory://b/side", "-o", "back")
     assert Path("back/deep/a.jsonl").read_bytes() == runs.read_bytes()

@@ -1,6 +1,6 @@
 import pytest
 
-from jax_pruner.pruning import guards
+from jax_pruner.policy import guards
 from jax_pruner.trajectories import read_trajectory
 from tests import helpers
 

@@ -5,11 +5,10 @@ from hypothesis import strategies as st
 
 from jax_pruner import Policy, PrunerError
 from jax_pruner.lines import count_lines
-from jax_pruner.pruning.editor import Editor
-from jax_pruner.pruning.scored import Scored
+from jax_pruner.policy.editor import Editor
 from jax_pruner.trajectories import read_trajectory
 from jax_pruner.trajectories.rewriting import rewrite_document
-from tests.pruning.texts import chat, kept_lines, noise
+from tests.pruning.texts import by_scores, chat, kept_lines, noise
 from tests.trajectories import samples
 
 fragments = st.sampled_from(
@@ -38,18 +37,18 @@ def random_scores(text, seed):
 
 def prune(document, policy, encoder, seed):
     trajectory = read_trajectory(document)
-    scored = Scored.measure(trajectory, policy.candidates(trajectory), encoder.tokenizer)
-    for index in scored.lines:
-        scored.fill(index, random_scores(trajectory.messages[index].text, seed))
-    pruned = Editor(policy, encoder, None).edit(trajectory, scored)
-    return rewrite_document(document, pruned.changes)
+    editor = Editor(policy, encoder.tokenizer, encoder)
+    scores = editor.measure(trajectory, policy.candidates(trajectory))
+    for index, output in scores.outputs.items():
+        output.fill(random_scores(trajectory.messages[index].text, seed))
+    return rewrite_document(document, editor.edit(trajectory, scores).changes(document))
 
 
 @settings(max_examples=300)
 @given(texts, seeds, thresholds)
 def test_kept_lines_are_exact_markers_add_up_and_nothing_grows(encoder, text, seed, threshold):
     scores = random_scores(text, seed)
-    result = Policy(threshold).apply(text, scores, encoder.tokenizer)
+    result = by_scores(Policy(threshold), text, scores, encoder.tokenizer)
     assert kept_lines(text, result.text) == result.kept.tolist()
     assert result.kept[scores >= threshold].all()
     assert 0 < len(result.text) <= len(text)
@@ -75,7 +74,7 @@ def test_the_papers_markers_and_its_rule_for_single_lines(encoder):
     lines = noise(10).splitlines(keepends=True)
     scores = np.array([0, 0, 1, 0.4, 0.5, 0, 0, 0, 1, 0])
     expected = ["(filtered 2 lines)\n", *lines[2:5], "(filtered 3 lines)\n", lines[8], lines[9]]
-    assert Policy().apply("".join(lines), scores, encoder.tokenizer).text == "".join(expected)
+    assert by_scores(Policy(), "".join(lines), scores, encoder.tokenizer).text == "".join(expected)
 
 
 def test_a_marker_of_ones_own_is_written_and_recognised(encoder):

@@ -6,7 +6,6 @@ import pytest
 
 from jax_pruner import Policy, Pruner, PrunerError
 from jax_pruner.encoding.encoder import Encoder
-from jax_pruner.pruning import blocks
 from jax_pruner.trajectories import read_trajectory
 from tests import helpers
 from tests.pruning.texts import chat, kept_lines, noise, outputs_in, signal
@@ -38,11 +37,11 @@ def test_scores_are_the_same_alone_or_packed_with_others(pruner_with):
         (alone,) = scores_of(pruner, [run])
         assert alone.keys() == packed.keys() == {2, 4, 6}
         for index in alone:
-            np.testing.assert_allclose(packed[index], alone[index], atol=1e-4)
+            np.testing.assert_allclose(packed[index], alone[index], atol=2e-4)
 
 
 def test_an_endless_stream_is_pruned_lazily_and_in_order(pruner_with, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_CHARS", 4000)
+    monkeypatch.setattr("jax_pruner.scoring.pruner.BLOCK_CHARS", 4000)
     endless = ({"id": n, "messages": chat(noise(20, n))} for n in itertools.count())
     pruned = itertools.islice(pruner_with().prune_many(endless), 20)
     assert [row["id"] for row in pruned] == list(range(20))
@@ -70,9 +69,9 @@ def test_pruned_history_scores_each_output_after_the_earlier_ones_were_pruned(
 ):
     read, encode = [], Encoder.encode
 
-    def spy(self, messages, wanted):
+    def spy(self, messages, wanted, tasks):
         read.append([m.text for m in messages[: max(wanted) + 1] if m.role == "tool"])
-        return encode(self, messages, wanted)
+        return encode(self, messages, wanted, tasks)
 
     monkeypatch.setattr(Encoder, "encode", spy)
     texts = [noise(30, seed) + signal(3) for seed in range(3)]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jax_pruner.pruning.usage import used_lines
+from jax_pruner.policy.usage import used_lines
 from jax_pruner.trajectories import Call, Message
 
 CODE = [

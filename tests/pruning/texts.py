@@ -4,6 +4,9 @@ import random
 import re
 
 from jax_pruner.lines import split_lines
+from jax_pruner.policy.editor import Editor
+from jax_pruner.policy.scores import measure_outputs
+from jax_pruner.trajectories import Message
 from tests import helpers
 
 MARKER = re.compile(r"\(filtered (\d+) lines(?:: (\d+)-(\d+))?\)(?:\r?\n)?")
@@ -29,6 +32,12 @@ def chat(*outputs):
 
 def outputs_in(messages):
     return [message["content"] for message in messages if message["role"] == "tool"]
+
+
+def by_scores(policy, text, scores, tokenizer):
+    """One output, pruned by these line scores."""
+    output = measure_outputs([Message("tool", text)], [0], tokenizer)[0]
+    return Editor(policy, tokenizer).edit_output(text, output._replace(scores=scores))
 
 
 def kept_lines(original, pruned):

@@ -1,12 +1,13 @@
 import contextlib
+import copy
 import dataclasses
 import threading
 
 import pytest
 
-from benchmarks.serve_replay import Upstream
 from jax_pruner import Pruner
 from jax_pruner.encoding.windows import Window
+from tests.serving.replay import Upstream
 from tests.serving.running import Running
 
 
@@ -19,11 +20,11 @@ def pruners(tiny_head, tiny_line_head):
 
 
 def reading_history(pruner):
-    window, reader = Window("history"), pruner.reader
+    window, scorer = Window("history"), pruner.scorer
     reads = pruner.manifest.reads.model_copy(update={"window": window})
-    reader = dataclasses.replace(reader, encoder=dataclasses.replace(reader.encoder, window=window))
+    scorer = dataclasses.replace(scorer, encoder=dataclasses.replace(scorer.encoder, window=window))
     manifest = pruner.manifest.model_copy(update={"reads": reads})
-    return dataclasses.replace(pruner, reader=reader, manifest=manifest)
+    return dataclasses.replace(pruner, scorer=scorer, manifest=manifest)
 
 
 @pytest.fixture
@@ -54,8 +55,9 @@ def hold():
     released = threading.Event()
 
     def install(server):
-        run = server.service.batcher.pipeline.run_block
-        server.service.batcher.pipeline.run_block = lambda *a: released.wait(60) and run(*a)
+        batcher = server.service.batcher
+        batcher.source, read = copy.copy(batcher.source), batcher.source.read
+        batcher.source.read = lambda windows: released.wait(60) and read(windows)
         return released
 
     yield install

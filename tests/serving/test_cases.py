@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from jax_pruner.pruning import readout
+from jax_pruner.scoring import scorer
 from jax_pruner.trajectories import read_trajectory
 from jax_pruner.trajectories.rewriting import rewrite_document
 from tests import helpers
@@ -64,7 +64,7 @@ def prune(request, server, upstream):
 @pytest.fixture
 def score_all_lines(monkeypatch):
     return lambda score: monkeypatch.setattr(
-        readout, "probabilities", lambda x: np.full(len(x), score)
+        scorer, "probabilities", lambda x: np.full(len(x), score)
     )
 
 

@@ -14,12 +14,12 @@ from tests.pruning.texts import chat, noise, outputs_in, signal
 
 def prefill(pruner, messages):
     """As an engine would: all the prompt's raw states, and its tokens' places in the last text."""
-    text, encoder = messages[-1]["content"], pruner.reader.encoder
+    text, encoder = messages[-1]["content"], pruner.scorer.encoder
     earlier = encoder.template.encode(read_trajectory(messages[:-1]).messages).token_ids
     opening = [*earlier, encoder.tokenizer.control_ids["<|im_start|>"]]
     ids, starts = encoder.tokenizer.encode(f"tool\n{text}")
     row = np.pad([*opening, *ids], (0, 2048 - len(opening) - len(ids)))
-    states = np.asarray(pruner.reader.pipeline.prefiller.backbone(row[None]))[0]
+    states = np.asarray(pruner.scorer.source.backbone(row[None]))[0]
     return states[len(opening) :][: len(ids)], starts - len("tool\n")
 
 
@@ -31,7 +31,7 @@ def test_the_result_is_that_of_a_prefill_but_runs_none(pruners, kind):
     for threshold in (0.3, 0.5, 0.8):
         pruner = replace(pruner, policy=Policy(threshold))
         expected = outputs_in(pruner.prune(messages))[-1]
-        idle = replace(pruner, reader=replace(pruner.reader, pipeline=None))
+        idle = replace(pruner, scorer=replace(pruner.scorer, source=None))
         assert idle.prune_from_states(text, 40 * states, starts, messages[:-1]) == expected != text
 
 

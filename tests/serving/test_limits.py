@@ -8,10 +8,10 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks.serve_replay import serving
 from jax_pruner.serving import app
 from tests import helpers
 from tests.pruning.texts import chat, noise, signal
+from tests.serving.replay import serving
 from tests.serving.running import request_for, wait_for
 
 
@@ -107,16 +107,14 @@ def test_a_client_that_leaves_frees_its_place(serve, hold):
 
 def test_a_short_output_does_not_wait_for_all_of_a_long_one(server, hold):
     released, batcher = hold(server), server.service.batcher
-    batcher.pipeline.run_block = run = mock.Mock(wraps=batcher.pipeline.run_block)
+    batcher.source.read = run = mock.Mock(wraps=batcher.source.read)
     with ThreadPoolExecutor() as pool:
         pool.submit(server.prune, noise(900))
         wait_for(lambda: run.called)
         pool.submit(server.prune, noise(20))
         wait_for(lambda: batcher._waiting)
         released.set()
-    lines = [
-        count for c in run.call_args_list for p in c.args[0] for count in p.line_counts.values()
-    ]
+    lines = [window.line_counts[-1] for call in run.call_args_list for window in call.args[0]]
     assert lines[:3] == [900, 20, 900]
 
 
@@ -141,7 +139,7 @@ def test_a_chats_state_is_carried_to_its_next_turn_and_changes_no_score(serve, i
         history.append(output | {"content": reply["pruned_code"]} if is_history_pruned else output)
     assert cached.metric("tokens_prefilled_total") - before[0] < reply["original_tokens"] + 500
     assert uncached.metric("tokens_prefilled_total") - before[1] > 1000
-    scores = [[r.scores for r in s.service._results.values()] for s in (cached, uncached)]
+    scores = [[r.scores.scores for r in s.service._results.values()] for s in (cached, uncached)]
     np.testing.assert_array_equal(*scores)
     assert 0 < cached.metric("cache_bytes", cache="prefixes") <= 2**20
 

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jax_pruner import Policy
-from jax_pruner.pruning import markers
-from jax_pruner.pruning.latest import Latest
+from jax_pruner.policy import markers
+from jax_pruner.policy.newest import NewestOutput
 from tests import helpers
-from tests.pruning.texts import chat, kept_lines, noise, outputs_in, signal
+from tests.pruning.texts import by_scores, chat, kept_lines, noise, outputs_in, signal
 from tests.serving.running import request_for
 
 TEXT = noise(20) + signal(5) + noise(30)
@@ -135,7 +135,7 @@ def test_a_malformed_body_is_refused_by_name(server):
 def test_any_pruned_copy_marks_a_repeat(pruners, unwanted, marker, end):
     policy, tokenizer = Policy(marker=marker, min_chars=1), pruners["token"].editor.tokenizer
     text = noise(len(unwanted)).replace("\n", end)
-    history = chat(policy.apply(text, 1.0 - np.array(unwanted), tokenizer).text)
+    history = chat(by_scores(policy, text, 1.0 - np.array(unwanted), tokenizer).text)
     same, other = (helpers.turn("", command)[0] for command in ("cat part0", "cat other"))
-    assert not Latest.read(text, [*history, same]).candidates(policy)
-    assert Latest.read(text, [*history, other]).candidates(policy)
+    assert not NewestOutput.read(text, [*history, same]).candidates(policy)
+    assert NewestOutput.read(text, [*history, other]).candidates(policy)

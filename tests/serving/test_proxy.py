@@ -1,5 +1,6 @@
 """What the upstream and the client see of each other."""
 
+import copy
 import gzip
 import json
 import threading
@@ -8,10 +9,10 @@ import httpx2
 import openai
 import pytest
 
-from benchmarks import serve_replay as replaying
 from jax_pruner.serving import app
 from tests import helpers
 from tests.pruning.texts import chat, noise, outputs_in
+from tests.serving import replay as replaying
 from tests.serving.running import wait_for
 
 TWO_TURNS = chat(noise(40), noise(30, 1))
@@ -88,15 +89,15 @@ def test_if_scoring_fails_the_request_goes_on_and_the_log_has_no_text(server, up
     def fail(*_):
         raise RuntimeError(noise(40))
 
-    pipeline = server.service.batcher.pipeline
-    pipeline.run_block = fail
+    server.service.batcher.source = source = copy.copy(server.service.batcher.source)
+    source.read = fail
     reply = server.complete(TWO_TURNS, params={"key": "secret"}, headers={"X-Api-Key": "secret"})
     assert reply.status_code == 200 and received(upstream) == outputs_in(TWO_TURNS)
     assert server.prune(noise(50)).json()["error_msg"] == "RuntimeError"
     assert server.http.get("/health").json()["status"] == "degraded"
     assert "RuntimeError" in caplog.text
     assert not any(word in caplog.text for word in ("secret", "alpha", "gamma"))
-    del pipeline.run_block
+    del source.read
     server.complete(TWO_TURNS)
     assert received(upstream) == MARKED
     assert server.http.get("/health").json()["status"] == "healthy"
@@ -109,7 +110,10 @@ def test_errors_headers_and_encodings_pass_through(server, upstream):
     client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="secret", max_retries=0)
     with client, pytest.raises(openai.RateLimitError, match="slow down") as raised:
         client.models.list()
-    assert headers.items() <= {h: raised.value.response.headers[h] for h in headers}.items()
+    assert raised.value.response.headers["Retry-After"] == "7"
+    passed = server.http.get("/v1/models").headers  # That client hides cookies in its errors.
+    assert {name: passed[name] for name in headers} == headers
+    server.http.cookies.clear()
     server.http.get("/v1/models", headers={"Connection": "X-Hop", "X-Hop": "1"})
     seen = upstream.requests[-1].headers
     assert (seen["Cookie"], seen["X-Hop"], f"http://{seen['Host']}") == (None, None, upstream.url)

@@ -1,7 +1,7 @@
 import pytest
 
 from jax_pruner import PrunerError
-from jax_pruner.head.manifest import DEFAULT_HEAD, Manifest
+from jax_pruner.heads.manifest import DEFAULT_HEAD, Manifest
 from jax_pruner.training.config import RunConfig
 from tests.helpers import ROOT
 

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 from jax_pruner import Pruner, PrunerError, load_backbone
-from jax_pruner.head.scores import probabilities
+from jax_pruner.heads.features import probabilities
+from jax_pruner.heads.manifest import Architecture
 from jax_pruner.training import extraction
+from jax_pruner.training.config import RunConfig
+from jax_pruner.training.corpus import open_corpus
 from jax_pruner.training.features import FeatureStore
 from jax_pruner.trajectories.files import read_labelled
 from tests import helpers
@@ -25,12 +28,14 @@ def test_stored_states_are_those_that_pruning_reads(
 ):
     pruner, trajectory = Pruner.from_pretrained(tiny_head), next(read_labelled([str(tiny_corpus)]))
     index, output = next(iter(trajectory.labelled.items()))
-    states, lines, labels, _ = FeatureStore(tiny_features)[0]
+    states, lines, labels, _ = FeatureStore(tiny_features, [2])[0]
     assert np.flatnonzero(labels).tolist() == [line - 1 for line in output.kept_lines]
 
-    (segment,) = pruner.reader.encoder.encode(trajectory.messages, [index]).segments
+    (segment,) = pruner.scorer.encoder.encode(trajectory.messages, [index])
     last_layer = load_backbone(tiny_backbone)(segment.token_ids[None])[0, segment.lines >= 0]
-    np.testing.assert_allclose(states[:, 1], last_layer, atol=4e-3)
+    np.testing.assert_allclose(
+        FeatureStore(tiny_features, [3])[0].states[:, 0], last_layer, atol=4e-3
+    )
 
     logits = np.asarray(pruner.head(states[:, 0], np.array(len(labels))))
     votes = [np.sort(logits[lines == n])[((lines == n).sum() - 1) // 2] for n in range(len(labels))]
@@ -79,7 +84,7 @@ def test_killed_runs_resume_to_the_same_bytes(
 
 def test_two_hosts_with_uneven_shares_agree_with_one(sharded_features, extract_arguments, tmp_path):
     expected = FeatureStore(sharded_features)
-    assert expected.plan.shards % 2 == 1 < expected.plan.shards
+    assert expected.manifest.shards % 2 == 1 < expected.manifest.shards
     helpers.finish(*helpers.start_hosts(*extract_arguments, tmp_path, module=STAGED))
     found = FeatureStore(tmp_path)
     assert found.entries == expected.entries
@@ -122,3 +127,17 @@ def test_a_job_meant_for_a_tpu_does_not_run_on_a_cpu(extract_arguments, tmp_path
     result = helpers.run(*extract_arguments, tmp_path)
     assert result.returncode == 2
     assert "meant for a TPU, but JAX found only cpu" in result.stderr
+
+
+def test_a_store_of_lines_is_small_and_still_serves_the_papers_head(
+    tiny_corpus, tiny_backbone, tiny_features, tmp_path
+):
+    options = ["--backbone", tiny_backbone, "--layer", 2, "--precision", "float32"]
+    assert helpers.run("extract", tiny_corpus, "-o", tmp_path / "lines", *options).returncode == 0
+    lines, tokens = FeatureStore(tmp_path / "lines"), FeatureStore(tiny_features, [2])
+    np.testing.assert_array_equal(lines[5].states, tokens[5].by("line").states)
+    assert 3 * lines[5].states.nbytes < tokens[5].states.nbytes
+
+    config = RunConfig(head=Architecture(kind="token"))
+    derived = open_corpus(str(tmp_path / "lines"), None, config).train.store
+    np.testing.assert_array_equal(derived[5].states, tokens[5].states)

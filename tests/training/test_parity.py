@@ -4,9 +4,10 @@ import pytest
 import torch
 from flax import nnx
 
-from jax_pruner.head.layers import Dropout
-from jax_pruner.head.saving import tensors_of
-from jax_pruner.head.token_head import TokenHead
+from jax_pruner.heads.layers import Dropout
+from jax_pruner.heads.manifest import Architecture
+from jax_pruner.heads.saving import tensors_of
+from jax_pruner.heads.token_head import TokenHead
 from jax_pruner.training.batches import build_batch
 from jax_pruner.training.config import Training
 from jax_pruner.training.features import Example
@@ -41,7 +42,7 @@ def in_torch_layout(head):
 
 
 def both(settings):
-    head = TokenHead(WIDTH, length_embedding=True, standardise=False, rngs=nnx.Rngs(0))
+    head = TokenHead(WIDTH, Architecture(kind="token", standardise=False), nnx.Rngs(0))
     rng = np.random.default_rng(1)
     head = jax.tree.map(lambda x: np.asarray(x) + rng.normal(0, 0.2, x.shape).astype("f"), head)
     twin = torch_reference.Head(WIDTH)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from jax_pruner.head.manifest import WEIGHTS, Manifest
+from jax_pruner.heads.manifest import WEIGHTS, Manifest
 from jax_pruner.training.batches import training_batches
 from jax_pruner.training.config import RunConfig
 from jax_pruner.training.corpus import open_corpus
@@ -52,9 +52,10 @@ def test_eight_devices_give_the_same_head_as_one(command, without_dropout, tmp_p
 
 
 def test_eight_devices_give_the_same_token_head_as_one(command, tmp_path):
-    helpers.finish(
-        *(helpers.start(*command(tmp_path / f"{n}", 0, "token"), devices=n) for n in (1, 8))
-    )
+    for devices in (1, 8):
+        helpers.finish(
+            helpers.start(*command(tmp_path / f"{devices}", 0, "token"), devices=devices)
+        )
     assert_same_head(tmp_path / "8", tmp_path / "1")
 
 
@@ -74,7 +75,7 @@ def test_killed_runs_resume_to_the_same_bytes(command, tmp_path):
         (f"SIGTERM@{STEP}@1", 143),
         (f"SIGKILL@{COMMIT}@2", -signal.SIGKILL),  # In the middle of a save.
         (f"SIGKILL@{STEP}@9", -signal.SIGKILL),
-        ("SIGKILL@jax_pruner.head.manifest.Manifest.write@1", -signal.SIGKILL),
+        ("SIGKILL@jax_pruner.heads.manifest.Manifest.write@1", -signal.SIGKILL),
     ]
     for point, status in points:
         helpers.finish(helpers.start(point, *arguments, module=STAGED), status=status)

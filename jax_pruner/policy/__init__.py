@@ -1,0 +1,1 @@
+"""From line scores to pruned text: guards, budgets and markers. No JAX."""

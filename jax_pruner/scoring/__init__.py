@@ -1,0 +1,1 @@
+"""From a chat to its line scores, and the pruners that users call."""
