@@ -66,7 +66,8 @@ def _manifest_for(contents: Contents, backbone: Place | None, ignore_unknown: bo
         )
     elif backbone is not None and os.fspath(backbone) != manifest.reads.backbone.name:
         manifest = _moved(manifest, ModelFiles.open(os.fspath(backbone)))
-    if (named := manifest.reads.backbone).width != width:
+    if manifest.reads.width != width:
+        named = manifest.reads.backbone
         raise PrunerError(
             f"{contents.source} has width {width}, but {named.name} has width {named.width}"
         )

@@ -7,6 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jax_pruner.heads import chat_head
+from jax_pruner.heads.chat_head import ChatHead
+from jax_pruner.heads.hints.chat import ChatHints
 from jax_pruner.heads.line_head import DISTANCES, HINTS, MEMBERS, WIDTH, LineHead
 from jax_pruner.heads.manifest import Architecture
 from jax_pruner.heads.token_head import LENGTH_EDGES, TokenHead
@@ -50,6 +53,19 @@ def _line_logits(
     return head(pooled, hints, jnp.zeros(len(pooled), int)).mean(axis=0)
 
 
+def _chat_options(architecture: Architecture) -> dict[str, Any]:
+    hints = ChatHints
+    counts = {"hints": hints.COUNT, "past_hints": hints.PAST_COUNT, "form_hints": hints.FORM_COUNT}
+    sizes = {"members": architecture.members, "head_width": architecture.width}
+    return counts | sizes | {"distances": list(chat_head.DISTANCES), "doubt": chat_head.DOUBT}
+
+
+def _chat_logits(
+    head: ChatHead, pooled: Float[Array, "N 2 D"], hints: Float[Array, "N C"]
+) -> Float[Array, "N"]:
+    return head(head.project(pooled), hints, chat_head.Layout.of(jnp.zeros(len(hints), int), 1))
+
+
 def _spread(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
     noise = np.random.default_rng(0).standard_normal((_SAMPLES, *mean.shape), np.float32)
     return mean + deviation * noise
@@ -69,5 +85,12 @@ KINDS = {
         _line_options,
         _line_inputs,
         _line_logits,
+    ),
+    "chat": Kind(
+        f"each line's mean and last state [N, 2, D], and its hints [N, {ChatHints.COUNT}]",
+        "mean",
+        _chat_options,
+        _line_inputs,
+        _chat_logits,
     ),
 }

@@ -8,6 +8,7 @@ from flax import nnx
 from jax_pruner.errors import PrunerError
 from jax_pruner.heads.base import Head
 from jax_pruner.heads.manifest import Architecture, Manifest
+from jax_pruner.heads.saving import KINDS as HEADS
 from jax_pruner.heads.saving import head_from_tensors, new_head, tensors_of, variables_of
 
 from .kinds import KINDS
@@ -15,7 +16,15 @@ from .kinds import KINDS
 Tensors = dict[str, np.ndarray]
 
 # Half precision would lose the small spread of a feature whose mean is large.
-ALWAYS_FLOAT32 = ("mean", "deviation", "hint_mean", "hint_deviation")
+ALWAYS_FLOAT32 = (
+    "mean",
+    "deviation",
+    "hint_mean",
+    "hint_deviation",
+    "usual_form",
+    "whitening",
+    "offsets",
+)
 _LISTED = 12
 
 
@@ -24,7 +33,7 @@ def to_torch(head: Head) -> Tensors:
 
 
 def from_torch(tensors: Mapping[str, np.ndarray], manifest: Manifest) -> Head:
-    names = _flax_shapes(manifest.architecture, manifest.reads.backbone.width)
+    names = _flax_shapes(manifest.architecture, manifest.reads.width)
     ours = {name: _turned(name, tensors[_torch_name(name)]) for name in names}
     return head_from_tensors(ours, manifest, "the head")
 
@@ -40,7 +49,8 @@ def select(
     Refuses a missing, misshapen or non-finite tensor by the name that it has in the file.
     """
     sizing = stored.get(stored_name(KINDS[architecture.kind].sized_by))
-    width = sizing.shape[-1] if sizing is not None and sizing.ndim and sizing.size else 1
+    width = sizing.shape[-1] if sizing is not None and sizing.ndim else 1
+    width = width or int(HEADS[architecture.kind].needs_states)
     shapes = {
         _torch_name(name): (*shape[:-2], shape[-1], shape[-2]) if _is_kernel(name) else shape
         for name, shape in _flax_shapes(architecture, width).items()

@@ -6,7 +6,7 @@ from typing import Any
 
 from jax_pruner import storage
 from jax_pruner.errors import PrunerError
-from jax_pruner.heads.manifest import DEFAULT_HEAD, MANIFEST, WEIGHTS, Manifest
+from jax_pruner.heads.manifest import MANIFEST, WEIGHTS, Manifest, packaged
 from jax_pruner.heads.saving import load_head
 from jax_pruner.hub import ModelFiles
 
@@ -23,10 +23,9 @@ class NotAHeadError(PrunerError):
 
 
 def locate(source: str | os.PathLike[str]) -> str:
-    """`default` is the packaged head, and a file that cannot stand alone means its folder."""
-    path = Path(source)
-    if os.fspath(source) == "default" and not path.exists():
-        return str(DEFAULT_HEAD)
+    """Finds a packaged head by its name. A file that cannot stand alone means its folder."""
+    if not (path := Path(source)).exists():
+        return os.fspath(packaged(source))
     if path.is_file() and path.name in (*_MARKERS, WEIGHTS) and path.name != pt2.FILE:
         stands_alone = path.suffix == ".safetensors" and weights.config_inside(path) is not None
         return os.fspath(source if stands_alone else path.parent)

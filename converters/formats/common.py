@@ -52,7 +52,7 @@ class Contents:
 
 def config_of(manifest: Manifest) -> dict[str, Any]:
     options = KINDS[manifest.architecture.kind].options(manifest.architecture)
-    arguments = {"width": manifest.reads.backbone.width, **options}
+    arguments = {"width": manifest.reads.width, **options}
     return {"head": arguments, MANIFEST_KEY: manifest.to_json()}
 
 

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from jax_pruner.encoding.template import Prompt
 from jax_pruner.heads.features import LineFeatures, pool_lines, voted_logits
 from jax_pruner.heads.hints import Hints
+from jax_pruner.heads.hints.chat import ChatHints
 from jax_pruner.heads.hints.overlaps import OverlapHints
 
+from .chat_head import ChatHead
 from .line_head import LineHead
 from .token_head import TokenHead
 
@@ -44,7 +46,7 @@ class TokenStages(Stages):
 
 
 class LineStages(Stages):
-    module = LineHead
+    module: ClassVar[type[nn.Module]] = LineHead
     hints: ClassVar[type[Hints]] = OverlapHints
 
     def read_window(
@@ -57,8 +59,17 @@ class LineStages(Stages):
         return [self._run(output.values, output.hints) for output in outputs]
 
 
+class ChatStages(LineStages):
+    module = ChatHead
+    hints = ChatHints
+
+
 def kind_of(manifest: Mapping[str, Any]) -> type[TokenStages | LineStages]:
-    kinds: dict[str, type[TokenStages | LineStages]] = {"token": TokenStages, "line": LineStages}
+    kinds: dict[str, type[TokenStages | LineStages]] = {
+        "token": TokenStages,
+        "line": LineStages,
+        "chat": ChatStages,
+    }
     return kinds[manifest["architecture"]["kind"]]
 
 

@@ -70,8 +70,8 @@ class PrunerModel(PreTrainedModel):
         """Takes hidden states from `engine`, such as vLLM or SGLang, and loads no backbone."""
         self._engine = engine
 
-    def prune(self, messages: Any, threshold: float = 0.5) -> Any:
-        return self._pruner.prune(messages, threshold)
+    def prune(self, messages: Any, threshold: float = 0.5, hindsight: bool = True) -> Any:
+        return self._pruner.prune(messages, threshold, hindsight)
 
     def prune_output(
         self, text: str, call: Any = None, history: Sequence[Any] = (), threshold: float = 0.5

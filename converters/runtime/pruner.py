@@ -20,7 +20,7 @@ from jax_pruner.policy.newest import NewestOutput
 from jax_pruner.policy.policy import Policy
 from jax_pruner.policy.results import PrunedOutput
 from jax_pruner.scoring.pruner import BasePruner
-from jax_pruner.scoring.scorer import EngineStates, LineScores, Scorer
+from jax_pruner.scoring.scorer import EngineStates, LineScores, LinesOnly, NoStates, Scorer
 from jax_pruner.trajectories import read_trajectory
 
 from .kinds import build_head, kind_of
@@ -40,7 +40,7 @@ def load_from(folder: Path, engine: Engine, backbone: str | None = None) -> "Tex
 
 
 def hints_from(
-    folder: Path, messages: Any, hindsight: bool = False
+    folder: Path, messages: Any, hindsight: bool = True
 ) -> dict[int, Float[np.ndarray, "N C"]]:
     """That head's hints for each non-empty tool output, by its index in the chat."""
     kind = kind_of(json.loads((folder / "config.json").read_bytes())["jax_pruner"])
@@ -64,15 +64,14 @@ class TextPruner:
         place = (backbone, None) if backbone else (named["name"], named["revision"])
         self.files, self._width = ModelFiles.open(*place), named["width"]
         ((self._layer, self._normalisation),) = manifest["reads"]["layers"].items()
-        stages = kind_of(manifest)(head)
-        scorer = Scorer(
-            Encoder.load(self.files, window), EngineStates(self._states, stages), stages
-        )
-        self._pruner = BasePruner(scorer, self.files)
+        stages, encoder = kind_of(manifest)(head), Encoder.load(self.files, window)
+        scorer = Scorer(encoder, EngineStates(self._states, stages), stages)
+        scorer = scorer if int(self._layer) else Scorer(LinesOnly(), NoStates(), stages)
+        self._pruner = BasePruner(scorer, self.files, encoder)
 
-    def prune(self, messages: Any, threshold: float = 0.5) -> Any:
+    def prune(self, messages: Any, threshold: float = 0.5, hindsight: bool = True) -> Any:
         """A copy of a chat in which the tool outputs are shortened."""
-        return replace(self._pruner, policy=Policy(threshold)).prune(messages)
+        return replace(self._pruner, policy=Policy(threshold, hindsight=hindsight)).prune(messages)
 
     def prune_output(
         self, text: str, call: Any = None, history: Sequence[Any] = (), threshold: float = 0.5

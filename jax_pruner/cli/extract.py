@@ -16,7 +16,7 @@ def run(
     backbone: Annotated[str | None, typer.Option(help="A Hugging Face name or a folder.")] = None,
     layer: Annotated[
         list[int] | None,
-        typer.Option(help="From 1; repeat for several. Default: 57% of the way up."),
+        typer.Option(help="From 1; repeat for several; 0 for none. Default: 57% of the way up."),
     ] = None,
     precision: options.Precision = None,
 ) -> None:

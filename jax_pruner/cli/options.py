@@ -15,13 +15,10 @@ Inputs = Annotated[
 Labelled = Annotated[
     list[str], typer.Argument(metavar="LABELLED...", help="Trajectories with kept_lines.")
 ]
-Features = Annotated[str, typer.Argument(metavar="FEATURES", help="A store made by extract.")]
 Valid = Annotated[
     str | None, typer.Option(help="A store to validate on. Default: a tenth of the tasks.")
 ]
-Head = Annotated[
-    str | None, typer.Option(help="A head's folder or Hub name. Default: the packaged head.")
-]
+Head = Annotated[str | None, typer.Option(help="default, light, or a head's folder or Hub name.")]
 BackboneCopy = Annotated[
     str | None, typer.Option(help="Another place to find the head's backbone: a name or folder.")
 ]
@@ -42,6 +39,10 @@ SaveScores = Annotated[
 ]
 Scores = Annotated[
     str | None, typer.Option(metavar="FILE", help="Use saved scores, and run no model.")
+]
+Hindsight = Annotated[
+    bool,
+    typer.Option(help="Use the agent's later turns. Without it, prune as a live pruner would."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 ExcludeTool = Annotated[

@@ -9,7 +9,7 @@ from jax_pruner.cli import options
 
 
 def run(
-    features: options.Features,
+    features: Annotated[str, typer.Argument(metavar="FEATURES", help="A store made by extract.")],
     valid: options.Valid = None,
     plot: Annotated[
         str | None, typer.Option(help="A PNG, SVG or PDF file. Default: FEATURES/probe.png.")

@@ -48,9 +48,14 @@ def run(
     chat_template: Annotated[str | None, _file("A Jinja template for --budget.")] = None,
     keep_last: Annotated[int, typer.Option(min=0, help="Leave the last N outputs whole.")] = 0,
     exclude_tool: options.ExcludeTool = None,
+    hindsight: options.Hindsight = True,
     keep_used: Annotated[
-        bool, typer.Option("--keep-used", help="Keep lines that later turns quote or edit.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--keep-used/--no-keep-used",
+            help="Keep lines that later turns quote, edit or use. Default: with hindsight.",
+        ),
+    ] = None,
     marker: options.Marker = markers.PAPER,
     history: Annotated[
         Literal["original", "pruned"],
@@ -87,6 +92,7 @@ def run(
         keep_used=keep_used,
         marker=marker,
         history=history,
+        hindsight=hindsight,
     )
     only_views = show or ((report or save_scores) and sys.stdout.isatty())
     output = output or (os.devnull if only_views else PIPE)

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from jaxtyping import Int
 
+from jax_pruner.encoding.squeezing import squeeze
 from jax_pruner.encoding.task import tasks_before
 from jax_pruner.encoding.template import ChatTemplate, Prompt
 from jax_pruner.encoding.tokenizer import Tokenizer
@@ -76,6 +77,7 @@ class Encoder:
     def _after_call(self, messages: Sequence[Message], index: int, task: str) -> Iterator[Prompt]:
         """The output is read after the task, and the end of the turn that called the tool."""
         output, window = messages[index], self.window
+        output = replace(output, text=squeeze(output.text)) if window.squeeze else output
         earlier = (messages[at] for at in reversed(range(index)))
         thought = next((turn.text for turn in earlier if turn.role == "assistant"), "")
         thought = thought[-1 - _CHARS_PER_TOKEN * window.call_tokens :]

@@ -24,11 +24,14 @@ class Window:
     task_tokens: int = 256
     call_tokens: int = 128  # The end of the calling turn; `pinned` only.
     overlap_tokens: int = 128  # Repeated from before a later window's start.
+    squeeze: bool = False  # Whether outputs are shortened first, line for line; `pinned` only.
 
     def __post_init__(self) -> None:
         context = (self.task_tokens, self.call_tokens, self.overlap_tokens)
         if self.max_tokens < 128:
             raise PrunerError(f"max_tokens must be 128 or more, not {self.max_tokens}")
+        if self.squeeze and self.rule != "pinned":
+            raise PrunerError("squeeze needs the pinned rule: a history is read as it was sent")
         if min(context) < 0:
             raise PrunerError("task, call and overlap tokens cannot be negative")
         if sum(context) > 0.75 * self.max_tokens:

@@ -11,7 +11,6 @@ from jax_pruner.evaluation.quality import Judge
 from jax_pruner.evaluation.ranking import Ranking
 from jax_pruner.evaluation.sample import Method, Outcome, Sample
 from jax_pruner.policy.policy import Policy
-from jax_pruner.policy.scores import OutputScores
 from jax_pruner.scoring.scorer import LineScores
 
 Figures = dict[str, Any]
@@ -19,23 +18,34 @@ Figures = dict[str, Any]
 
 class Comparison:
     def __init__(
-        self, sample: Sample, scores: Sequence[LineScores | None], policy: Policy, curves: bool
+        self,
+        sample: Sample,
+        scores: Sequence[LineScores | None],
+        policy: Policy,
+        curves: bool,
+        past_scores: Sequence[LineScores | None] | None = None,
     ) -> None:
-        """The head is judged as users get it: guards applied, markers counted."""
+        """The head is judged in both modes as users get it: guards applied, markers counted."""
         self._sample, self._policy, self._curves, self._scores = sample, policy, curves, scores
-        eligible = [set(policy.eligible(trajectory)) for trajectory in sample.trajectories]
+        self._eligible = [set(policy.eligible(trajectory)) for trajectory in sample.trajectories]
+        self.methods = [self._head("Head", scores, keeps_used=True)]
+        if past_scores is not None:
+            self.methods.append(self._head("Head, past only", past_scores, keeps_used=False))
+        self._share, _ = sample.point(self.methods[0].outcomes)
+
+    def _head(self, name: str, scores: Sequence[LineScores | None], keeps_used: bool) -> Method:
         values = []
-        for output, lines in zip(sample.outputs, scores, strict=True):
-            if output.message not in eligible[output.run]:
+        for output, lines in zip(self._sample.outputs, scores, strict=True):
+            if output.message not in self._eligible[output.run]:
                 values.append(np.full(len(output.labels), np.inf))
             elif lines is None:
                 raise PrunerError("the saved scores lack a labelled output: save them again")
             else:
-                values.append(OutputScores(lines, output.tokens, output.errors).values)
-        ranking = Ranking(sample, values)
-        curve = ranking.curve() if curves else ()
-        self.methods = [Method("Head", ranking.under(policy.threshold), scores, curve=curve)]
-        self._share, _ = sample.point(self.methods[0].outcomes)
+                used = output.measured.used * keeps_used
+                values.append(output.measured._replace(modes=lines[None], used=used).values)
+        ranking = Ranking(self._sample, values)
+        curve = ranking.curve() if self._curves else ()
+        return Method(name, ranking.under(self._policy.threshold), scores, curve=curve)
 
     def add_baselines(self) -> None:
         self.add_scores("Head without guards", self._scores)
@@ -78,6 +88,7 @@ class Comparison:
             "labelled_lines": sum(int(output.labels.sum()) for output in outputs),
             "error_lines": sum(int(output.errors.sum()) for output in outputs),
             "used_lines": sum(int(output.used.sum()) for output in outputs),
+            "edits": sum(len(output.edits) for output in outputs),
             "threshold": self._policy.threshold,
         }
         head = {key: value for key, value in rows[0].items() if key not in ("name", "curve")}

@@ -7,10 +7,10 @@ from typing import Any
 
 from jax_pruner.encoding.tokenizer import Tokenizer
 from jax_pruner.errors import PrunerError
-from jax_pruner.evaluation import pruned_files, score_files
+from jax_pruner.evaluation import pruned_files
 from jax_pruner.evaluation.comparison import Comparison, Figures
 from jax_pruner.evaluation.sample import Sample
-from jax_pruner.jobs.score_files import ScoreFile, is_score_file
+from jax_pruner.jobs.score_files import ScoreFile, is_score_file, write_scores
 from jax_pruner.jobs.terminal import printable
 from jax_pruner.policy.policy import Policy
 from jax_pruner.progress import progress_bar
@@ -44,10 +44,10 @@ class EvalJob:
             else:
                 texts = pruned_files.read_texts(path, trajectories)
                 pruned.setdefault(printable(name or path), []).append(texts)
-        tokenizer, lines = self._head_scores(trajectories)
+        tokenizer, lines, past = self._head_scores(trajectories)
 
         sample = Sample.measure(trajectories, tokenizer)
-        comparison = Comparison(sample, lines, Policy(self.threshold), curves=bool(self.plot))
+        comparison = Comparison(sample, lines, Policy(self.threshold), bool(self.plot), past)
         if self.baselines:
             comparison.add_baselines()
         for name, theirs in scored:
@@ -64,25 +64,30 @@ class EvalJob:
             raise PrunerError("only the labelled trajectories can be piped")
         return list(paths.pair_with_outputs(self.inputs, os.devnull, reads, writes))
 
-    def _head_scores(self, trajectories: Sequence[Trajectory]) -> tuple[Tokenizer, ByOutput]:
+    def _head_scores(
+        self, trajectories: Sequence[Trajectory]
+    ) -> tuple[Tokenizer, ByOutput, ByOutput]:
+        """With hindsight, and with the past only."""
         if self.scores:
             file = ScoreFile(self.scores)
             files = file.backbone(self.model.get("backbone"))
-            return Tokenizer(files.json("tokenizer.json")), _read(file, trajectories)
+            tokenizer = Tokenizer(files.json("tokenizer.json"))
+            return tokenizer, _read(file, trajectories), _read(file, trajectories, past_only=True)
         from jax_pruner import hosts
         from jax_pruner.scoring.pretrained import Pruner
 
         hosts.start()
-        pruner, lines = Pruner.from_pretrained(**self.model), list[LineScores | None]()
-        saving = score_files.save(self.save_scores or os.devnull, None, pruner.files)
+        pruner, modes = Pruner.from_pretrained(**self.model), []
+        scored = pruner.score_stream(enumerate(trajectories), lambda t: t.labelled, True)
+        saving = write_scores(self.save_scores or os.devnull, pruner.files, labelled_only=True)
         with saving as save, progress_bar("eval", len(trajectories), "trajectory") as bar:
-            for trajectory, scores in pruner.score(trajectories, lambda t: t, lambda t: t.labelled):
-                if isinstance(scores, PrunerError):
-                    raise scores
-                save(trajectory, scores)
-                lines += scores.values()
+            for _, done in scored:
+                if done.error:
+                    raise done.error
+                save(done.trajectory, done.scores.to_json())
+                modes += [output.modes for output in done.scores.outputs.values()]
                 bar.update()
-        return pruner.editor.tokenizer, lines
+        return pruner.editor.tokenizer, [both[0] for both in modes], [both[1] for both in modes]
 
 
 def _named(argument: str) -> tuple[str, str]:
@@ -90,9 +95,9 @@ def _named(argument: str) -> tuple[str, str]:
     return (name, path) if path and not to_path(argument).exists() else ("", argument)
 
 
-def _read(file: ScoreFile, trajectories: Sequence[Trajectory]) -> ByOutput:
+def _read(file: ScoreFile, trajectories: Sequence[Trajectory], past_only: bool = False) -> ByOutput:
     found: ByOutput = []
     for number, trajectory in enumerate(trajectories, 1):
         entry = file.find(trajectory, f"labelled trajectory {trajectory.task_id or number!r}")
-        found += map(file.line_scores(trajectory, entry).get, trajectory.labelled)
+        found += map(file.line_scores(trajectory, entry, past_only).get, trajectory.labelled)
     return found

@@ -56,6 +56,8 @@ class Judge:
             "output_f1": _ratio(n["output_f1"], n["outputs"]),
             "error_recall": _ratio(n["errors_kept"], n["errors"]),
             "used_recall": _ratio(n["used_kept"], n["used"]),
+            "outputs_harmed": _ratio(n["harmed"], n["outputs"]),
+            "edits_harmed": _ratio(n["edits_harmed"], n["edits"]),
             "tokens_removed": 1 - _ratio(n["after"], n["before"]),
             "prompt_tokens_saved": 1 - _ratio(n["prompt_tokens_after"], n["prompt_tokens_before"]),
             "cached_cost_saved": 1 - _ratio(n["cached_cost_after"], n["cached_cost_before"]),
@@ -82,6 +84,9 @@ class Judge:
                 "errors_kept": output.errors[kept].sum(),
                 "used": output.used.sum(),
                 "used_kept": output.used[kept].sum(),
+                "harmed": (output.labels & ~kept).any(),
+                "edits": len(output.edits),
+                "edits_harmed": sum(not kept[lines].all() for lines in output.edits),
                 "before": output.tokens.sum(),
                 "after": tokens,
             }

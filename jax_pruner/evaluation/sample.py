@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jax_pruner.encoding.tokenizer import Tokenizer
-from jax_pruner.policy.scores import TrajectoryScores
-from jax_pruner.policy.usage import used_lines
+from jax_pruner.evaluation.edits import edit_targets
+from jax_pruner.policy.reasons import Reason
+from jax_pruner.policy.scores import OutputScores, TrajectoryScores
 from jax_pruner.scoring.scorer import LineScores
 from jax_pruner.trajectories import Trajectory
 
@@ -18,10 +19,15 @@ class Output(NamedTuple):
     run: int  # Its trajectory's place in the sample.
     message: int
     text: str
-    tokens: Int[np.ndarray, "N"]
+    measured: OutputScores  # Its tokens and guards, without scores.
     labels: Bool[np.ndarray, "N"]
     errors: Bool[np.ndarray, "N"]
     used: Bool[np.ndarray, "N"]  # Whether a later turn quotes or edits the line.
+    edits: list[list[int]]  # For each later edit of what it shows, the lines that are replaced.
+
+    @property
+    def tokens(self) -> Int[np.ndarray, "N"]:
+        return self.measured.tokens
 
 
 class Outcome(NamedTuple):
@@ -55,11 +61,13 @@ class Sample:
         for run, trajectory in enumerate(trajectories):
             labelled = trajectory.labelled
             measured = TrajectoryScores.measure(trajectory.messages, labelled, tokenizer)
-            used = used_lines(trajectory.messages, labelled)
             message_tokens.append(measured.message_tokens)
-            for index, (_, tokens, errors) in measured.outputs.items():
+            targets = edit_targets(trajectory.messages)
+            for index, lines in measured.outputs.items():
                 text, labels = labelled[index].text, labelled[index].labels
-                outputs.append(Output(run, index, text, tokens, labels, errors, used[index]))
+                errors, used = lines.guarded == Reason.ERROR, lines.used == Reason.USED
+                edits = [replaced for output, replaced in targets if output == index]
+                outputs.append(Output(run, index, text, lines, labels, errors, used, edits))
         return cls(trajectories, message_tokens, outputs, tokenizer)
 
     @property

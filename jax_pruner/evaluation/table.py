@@ -10,6 +10,10 @@ _TABLES = (
         "recall": "Recall",
         "recall_behind_head": "Behind the head by",
     },
+    {
+        "outputs_harmed": "Outputs that lose a needed line",
+        "edits_harmed": "Edits that lose their target",
+    },
     {"precision": "Precision", "f1": "F1", "output_f1": "F1 per output"},
     {"auc": "AUC", "best_f1": "Best F1"},
     {"error_recall": "Error lines kept", "used_recall": "Used lines kept"},
@@ -23,7 +27,7 @@ _HEADING = (
     "Trajectories: {trajectories:,}. Labelled outputs: {outputs:,}, of {tokens_before:,} tokens. "
     "Threshold: {threshold}.\n"
     "Lines: {lines:,}, of which {labelled_lines:,} are labelled keep, {error_lines:,} are errors "
-    "and {used_lines:,} are used later.\n"
+    "and {used_lines:,} are used later. Edits of these lines: {edits:,}.\n"
     "Cumulative prompt tokens: {prompt_tokens_before:,} -> {prompt_tokens_after:,}.\n"
     "Figures are percentages, with 95% bootstrap intervals over trajectories."
 )

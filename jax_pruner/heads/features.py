@@ -52,8 +52,8 @@ def line_features(
     )
 
 
-def probabilities(logits: Float[np.ndarray, "N"]) -> Float[np.ndarray, "N"]:
+def probabilities(logits: Float[np.ndarray, "*N"]) -> Float[np.ndarray, "*N"]:
     """If any logit is not finite, none can be trusted, and all the results are NaN."""
     if not np.isfinite(logits).all():
-        return np.full(len(logits), np.nan)
+        return np.full(logits.shape, np.nan)
     return 0.5 + 0.5 * np.tanh(logits.astype(np.float64) / 2)

@@ -19,7 +19,7 @@ def moments(
     """The mean and deviation over all rows. An array that is not finite is left out."""
     count, sums = 0, np.zeros((2, *shape))
     for array in arrays:
-        if np.isfinite(x := array.astype(np.float32).reshape(-1, *shape)).all():
+        if np.isfinite(x := array.astype(np.float32).reshape(len(array), *shape)).all():
             count += len(x)
             sums += [power.sum(axis=0, dtype=np.float64) for power in (x, x**2)]
     mean, square = sums / max(count, 1)

@@ -1,4 +1,4 @@
-"""A head that looks across an output's lines, and gives a keep-or-prune logit for each.
+"""The `line` head, which looks across an output's lines, with hints from the past only.
 
 A causal state cannot see the lines after it, yet whether a header matters depends on them.
 N lines, D backbone width, H head width, C hints, M members.
@@ -13,7 +13,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from jax_pruner.heads.base import Examples, Head
+from jax_pruner.heads.base import Examples, Head, decide_in_rows
 from jax_pruner.heads.features import LineFeatures
 from jax_pruner.heads.hints.overlaps import OverlapHints
 from jax_pruner.heads.layers import (
@@ -33,7 +33,6 @@ MEMBERS, WIDTH = 3, 96
 DISTANCES = (1, 2, 4, 8)
 # An output's lines are alike, so in training they all lose the same state features.
 _STATE_DROPOUT, _MASKS = 0.5, 32
-_PADDED_LINES = (128, 512, 2048)  # The sizes that are compiled.
 # A hint that is all but constant in the sample may vary in use, and must not then be magnified.
 _LEAST_HINT_DEVIATION = 0.05
 
@@ -127,24 +126,11 @@ class LineHead(Head):
         return features.astype(jnp.float16)
 
     def decide(self, outputs: Sequence[LineFeatures]) -> list[Float[np.ndarray, "N"]]:
-        counts = [len(output.values) for output in outputs]
-        spare = min(size for size in _PADDED_LINES if size >= sum(counts)) - sum(counts)
-        ids = np.pad(np.repeat(np.arange(len(outputs)), counts), (0, spare), constant_values=-1)
-        values, _, hints = (
-            np.concatenate([*parts, np.zeros((spare, *parts[0].shape[1:]), parts[0].dtype)])
-            for parts in zip(*outputs, strict=True)
-        )
-        return np.split(np.asarray(_score(self, values, hints, ids)), np.cumsum(counts))[:-1]
+        return decide_in_rows(_score, self, outputs)
 
-    def compile(self) -> None:
-        for size in _PADDED_LINES:
-            values, hints = (
-                np.zeros((size, MEMBERS, WIDTH), np.float16),
-                np.zeros((size, HINTS), np.float32),
-            )
-            self.decide([LineFeatures(values, np.ones(size, bool), hints)])
-
-    def training_logits(self, examples: Examples, dropout: Dropout) -> Float[Array, "M N"]:
+    def training_logits(
+        self, examples: Examples, outputs: int, dropout: Dropout
+    ) -> Float[Array, "M N"]:
         return self(examples.states, examples.hints, examples.output_ids, dropout)
 
     def standardise(self, sample: Callable[[], Iterable[Any]]) -> None:
@@ -152,9 +138,9 @@ class LineHead(Head):
         self.hint_mean[...], deviation = moments((x.hints for x in sample()), self.hint_mean.shape)
         self.hint_deviation[...] = np.maximum(deviation, _LEAST_HINT_DEVIATION)
 
-    def shift(self, logit: float) -> None:
+    def shift(self, past_only: float, with_hindsight: float) -> None:
         assert self.members.logit.bias is not None
-        self.members.logit.bias[...] -= logit
+        self.members.logit.bias[...] -= past_only
 
     @jax.default_matmul_precision("highest")
     def score(

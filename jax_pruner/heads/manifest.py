@@ -13,10 +13,11 @@ from jax_pruner.settings import Stored, Validated
 from jax_pruner.storage import Place, to_path
 
 MANIFEST, WEIGHTS = "head.json", "head.safetensors"
-DEFAULT_HEAD = Path(__file__).parent / "default"
+PACKAGED_HEADS = {name: Path(__file__).parent / name for name in ("default", "light")}
+DEFAULT_HEAD = PACKAGED_HEADS["default"]
 
 
-Normalisation = Literal["rms", "final_norm"]
+Normalisation = Literal["rms", "final_norm", "none"]
 Unit = Literal["token", "line"]
 
 
@@ -43,14 +44,15 @@ class BackboneIdentity(Validated):
 
     def normalisation(self, layer: int) -> Normalisation:
         """The last layer is read through the model's final norm, any other at unit RMS."""
-        return "final_norm" if layer == self.num_layers else "rms"
+        return {0: "none", self.num_layers: "final_norm"}.get(layer, "rms")  # type: ignore[return-value]
 
 
 class StateSpec(Validated):
     """Which hidden states a head reads, or a feature store holds."""
 
     backbone: BackboneIdentity
-    layers: dict[int, Normalisation] = pydantic.Field(min_length=1)  # From 1, ascending.
+    # From 1, ascending. Layer 0 stands for no states at all: the backbone only counts tokens.
+    layers: dict[int, Normalisation] = pydantic.Field(min_length=1)
     precision: Literal["float32", "bfloat16", "int8"]
     window: Window
 
@@ -59,7 +61,7 @@ class StateSpec(Validated):
         if list(self.layers) != sorted(self.layers):
             raise ValueError("layers must ascend")
         for layer, normalisation in self.layers.items():
-            if not 1 <= layer <= self.backbone.num_layers:
+            if not min(len(self.layers) - 1, 1) <= layer <= self.backbone.num_layers:
                 raise ValueError(
                     f"layer {layer} is out of range: "
                     f"{self.backbone.name} has 1 to {self.backbone.num_layers}"
@@ -68,6 +70,10 @@ class StateSpec(Validated):
                 raise ValueError(f"layer {layer} is normalised by {rule}, not {normalisation}")
         return self
 
+    @property
+    def width(self) -> int:
+        return self.backbone.width if max(self.layers) else 0
+
     def mismatches(self, other: Self) -> list[str]:
         """How `other` differs, apart from where its backbone is kept."""
         same_backbone = other.model_copy(update={"backbone": self.backbone})
@@ -75,16 +81,20 @@ class StateSpec(Validated):
 
 
 class Architecture(Validated):
-    """`token` is the paper's head. `line` looks across an output's lines, and has no options."""
+    """`token` is the paper's head. The others look across an output's lines, and take hints."""
 
-    kind: Literal["token", "line"] = "line"
+    kind: Literal["token", "line", "chat"] = "chat"
     length_embedding: bool = True
     standardise: bool = True
+    members: pydantic.PositiveInt = pydantic.Field(default=4, le=64)
+    width: pydantic.PositiveInt = pydantic.Field(default=64, le=4096)
 
     @pydantic.model_validator(mode="after")
     def _check_options(self) -> Self:
-        if self.kind == "line" and not (self.length_embedding and self.standardise):
+        if self.kind != "token" and not (self.length_embedding and self.standardise):
             raise ValueError("length_embedding and standardise can be off only with kind: token")
+        if self.kind != "chat" and (self.members, self.width) != (4, 64):
+            raise ValueError("members and width can be set only with kind: chat")
         return self
 
 
@@ -117,3 +127,8 @@ class Manifest(Stored):
         if not (path := to_path(folder) / MANIFEST).exists():
             raise PrunerError(f"{folder} is not a head: it has no {MANIFEST}")
         return cls.read(path)
+
+
+def packaged(name: Place) -> Place:
+    """`default` and `light` are the heads in the package, unless a head has that path."""
+    return name if Path(name, MANIFEST).exists() else PACKAGED_HEADS.get(str(name), name)

@@ -13,6 +13,7 @@ from jax_pruner.backbones.checkpoint import Checkpoint
 from jax_pruner.backbones.identity import original_depth
 from jax_pruner.errors import PrunerError
 from jax_pruner.heads.base import Head
+from jax_pruner.heads.chat_head import ChatHead
 from jax_pruner.heads.line_head import LineHead
 from jax_pruner.heads.manifest import (
     DEFAULT_HEAD,
@@ -21,12 +22,17 @@ from jax_pruner.heads.manifest import (
     Architecture,
     BackboneIdentity,
     Manifest,
+    packaged,
 )
 from jax_pruner.heads.token_head import TokenHead
 from jax_pruner.hub import ModelFiles
 from jax_pruner.storage import Place, to_path
 
-KINDS: dict[str, type[TokenHead | LineHead]] = {"token": TokenHead, "line": LineHead}
+KINDS: dict[str, type[TokenHead | LineHead | ChatHead]] = {
+    "token": TokenHead,
+    "line": LineHead,
+    "chat": ChatHead,
+}
 
 
 def new_head(architecture: Architecture, width: int, seed: int = 0) -> Head:
@@ -75,7 +81,7 @@ def open_head(
     source: Place | None, backbone: str | None = None, allow_other_weights: bool = False
 ) -> tuple[Head, Manifest]:
     """As `load_head`, but also from the Hub and from other formats, such as the paper's."""
-    source = DEFAULT_HEAD if source is None else source
+    source = DEFAULT_HEAD if source is None else packaged(source)
     if (to_path(source) / MANIFEST).exists():
         head, manifest = load_head(source)
         return head, manifest.for_any_weights() if allow_other_weights else manifest
@@ -97,7 +103,7 @@ def head_from_tensors(
     tensors: Mapping[str, np.ndarray], manifest: Manifest, source: object
 ) -> Head:
     """Refuses a missing, extra or misshapen tensor by name."""
-    head = nnx.eval_shape(lambda: new_head(manifest.architecture, manifest.reads.backbone.width))
+    head = nnx.eval_shape(lambda: new_head(manifest.architecture, manifest.reads.width))
     variables = variables_of(head)
     if missing := sorted(variables.keys() - tensors.keys()):
         raise PrunerError(f"{source} lacks tensors: {', '.join(missing)}")

@@ -78,7 +78,9 @@ class TokenHead(Head):
     def line_votes(self, values: Float[Array, "*B T 2"]) -> Float[Array, "*B T"]:
         return values[..., 0]
 
-    def training_logits(self, examples: Examples, dropout: Dropout) -> Float[Array, "1 T"]:
+    def training_logits(
+        self, examples: Examples, outputs: int, dropout: Dropout
+    ) -> Float[Array, "1 T"]:
         return self(examples.states[:, 0], examples.line_counts, dropout)[None]
 
     def standardise(self, sample: Callable[[], Iterable[Any]]) -> None:
@@ -87,9 +89,9 @@ class TokenHead(Head):
                 (x.states for x in sample()), self.mean.shape
             )
 
-    def shift(self, logit: float) -> None:
+    def shift(self, past_only: float, with_hindsight: float) -> None:
         assert self.logit.bias is not None
-        self.logit.bias[...] -= logit
+        self.logit.bias[...] -= past_only
 
 
 def vote(logits: Float[Array, "*B T"], line_ids: Int[Array, "*B T"]) -> Float[Array, "*B T"]:

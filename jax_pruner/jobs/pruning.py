@@ -17,7 +17,7 @@ from jax_pruner.jobs.score_files import FORMAT, ScoreFile, write_scores
 from jax_pruner.jobs.sidecar import Sidecar, save_sidecar
 from jax_pruner.jobs.terminal import FileProgress, show_lines
 from jax_pruner.policy.editor import Editor
-from jax_pruner.policy.policy import Policy
+from jax_pruner.policy.policy import Policy, unfolded
 from jax_pruner.policy.results import PrunedTrajectory, Statistics
 from jax_pruner.policy.scores import TrajectoryScores
 from jax_pruner.scoring.pruner import Pending, chars_in
@@ -87,6 +87,12 @@ class PruneJob:
             raise PrunerError("several hosts cannot all read one pipe: name the files")
         return host, count
 
+    def _rows(self) -> Iterator[Item]:
+        for path, row in read_files(self.targets):
+            if isinstance(row, Row) and row.trajectory:
+                row = row._replace(trajectory=unfolded(row.trajectory))
+            yield path, row
+
     def _from_file(self, path: str) -> tuple[Editor, Iterator[ScoredRow]]:
         if self.policy.history == "pruned":
             raise PrunerError("saved scores keep the history that they were made with")
@@ -101,9 +107,9 @@ class PruneJob:
             entry = file.find(row.trajectory, f"the trajectory at {row.place}")
             if "outputs" not in entry:
                 return ScoredRow(path, row, PrunerError("it had no scores when they were saved"))
-            return ScoredRow(path, row, file.trajectory_scores(row.trajectory, entry))
+            return ScoredRow(path, row, file.trajectory_scores(row.trajectory, entry, editor))
 
-        return editor, itertools.starmap(scored, read_files(self.targets))
+        return editor, itertools.starmap(scored, self._rows())
 
     def _from_model(
         self, runner: Runner, stack: contextlib.ExitStack
@@ -131,19 +137,22 @@ class PruneJob:
         settings = f"{FORMAT} {pruner.digest} {scores_all}"
 
         def blocks() -> Iterator[tuple[str, list[Item]]]:
-            for number, block in enumerate(
-                in_blocks(read_files(self.targets), _size, pruner.block_chars)
-            ):
+            for number, block in enumerate(in_blocks(self._rows(), _size, pruner.block_chars)):
                 digests = [document_digest(row.record.document) for row in _with_trajectory(block)]
                 digest = hashlib.sha256(" ".join([settings, *digests]).encode()).hexdigest()
                 yield f"{number:06}-{digest[:32]}", block
 
         def prepare(block: list[Item]) -> list[Pending]:
             rows = _with_trajectory(block)
-            return pruner.prepare([row.trajectory for row in rows if row.trajectory], choose)
+            return pruner.prepare(
+                [row.trajectory for row in rows if row.trajectory], choose, scores_all
+            )
 
         def finish(block: list[Pending]) -> list[Entry | str]:
-            return [str(p.error) if p.error else p.scores.to_json() for p in pruner.finish(block)]
+            return [
+                str(p.error) if p.error else p.scores.to_json()
+                for p in pruner.finish(block, scores_all)
+            ]
 
         for block, results in runner.run(blocks, prepare, finish, pruner.scorer.source.spans_hosts):
             entries = iter(results)
@@ -209,7 +218,7 @@ class PruneJob:
                 if pruned:
                     changes = dict(pruned.changes(row.record.document))
                     counts += pruned.statistics
-                    for problem in pruned.problems(self.policy):
+                    for problem in pruned.problems():
                         self._progress.warn(f"warning: {row.place}: the trajectory {problem}")
                     for view in views:
                         view(row, pruned)

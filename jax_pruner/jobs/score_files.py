@@ -13,6 +13,8 @@ from jax_pruner.errors import PrunerError
 from jax_pruner.hub import ModelFiles
 from jax_pruner.jobs.entries import Entries, Entry, Format, write_entries
 from jax_pruner.lines import count_lines
+from jax_pruner.policy.editor import Editor
+from jax_pruner.policy.guards.long_json import split_points
 from jax_pruner.policy.scores import TrajectoryScores
 from jax_pruner.scoring.scorer import LineScores
 from jax_pruner.trajectories import Trajectory
@@ -58,17 +60,32 @@ class ScoreFile:
             raise PrunerError(f"{self.path} has no scores for {name}")
         return entry
 
-    def line_scores(self, trajectory: Trajectory, entry: Entry) -> dict[int, LineScores]:
+    def line_scores(
+        self, trajectory: Trajectory, entry: Entry, past_only: bool = False
+    ) -> dict[int, LineScores]:
         found = {}
         with self._entries.checked():
             for output in entry["outputs"]:
                 index, saved = output["message"], output["scores"]
-                lines = count_lines(trajectory.messages[index].text)
+                saved = output.get("past_scores", saved) if past_only else saved
+                text = trajectory.messages[index].text
+                if saved and len(saved) != count_lines(text) and split_points(text):
+                    continue  # `prune` scored this output's pieces, and labels are for lines.
+                lines = count_lines(text)
                 found[index] = np.full(lines, np.nan) if saved is None else np.array(saved, float)
                 if found[index].shape != (lines,):
                     raise ValueError(f"{found[index].size} scores for an output of {lines} lines")
         return found
 
-    def trajectory_scores(self, trajectory: Trajectory, entry: Entry) -> TrajectoryScores:
-        with self._entries.checked():
-            return TrajectoryScores.from_json(entry, trajectory.messages)
+    def trajectory_scores(
+        self, trajectory: Trajectory, entry: Entry, editor: Editor
+    ) -> TrajectoryScores:
+        """Version 1 knew few guards, so today's are worked out from the text."""
+        if self._entries.header["version"] > 1:
+            with self._entries.checked():
+                return TrajectoryScores.from_json(entry, trajectory.messages)
+        scores = self.line_scores(trajectory, entry)
+        measured = editor.measure(trajectory, scores.keys() & editor.policy.eligible(trajectory))
+        for index, output in measured.outputs.items():
+            output.fill(scores[index])
+        return measured

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import typer
 
 from jax_pruner.lines import split_lines
+from jax_pruner.policy.reasons import Reason
 from jax_pruner.policy.results import PrunedTrajectory
 from jax_pruner.progress import progress_bar
 from jax_pruner.trajectories import paths
@@ -49,7 +50,9 @@ def show_lines(place: str, pruned: PrunedTrajectory, stderr: bool) -> None:
         output = pruned.trajectory.messages[index]
         call = printable(" ".join(str(output.call or "tool output").split())[:100])
         if result.kept.all():
-            typer.secho(f"\n{call}\n  left whole: {result.tokens_before:,} tokens", err=stderr)
+            why = ", ".join(_name(reason) for reason in dict.fromkeys(result.reasons.tolist()))
+            said = f"left whole{f' ({why})' * bool(why)}: {result.tokens_before:,} tokens"
+            typer.secho(f"\n{call}\n  {said}", err=stderr)
             continue
         typer.secho(f"\n{call}", bold=True, err=stderr)
         typer.echo(
@@ -57,9 +60,17 @@ def show_lines(place: str, pruned: PrunedTrajectory, stderr: bool) -> None:
             f"{result.tokens_before:,} -> {result.tokens_after:,} tokens",
             err=stderr,
         )
-        for line, kept in zip(split_lines(output.text), result.kept.tolist(), strict=True):
-            marked = f"{'+' if kept else '-'} {printable(line)}"
-            typer.secho(marked, fg="green" if kept else None, dim=not kept, err=stderr)
+        earlier = 0
+        for line, reason in zip(split_lines(output.text), result.reasons.tolist(), strict=True):
+            # Lines are kept for their scores, unless a tag says otherwise.
+            if reason and reason != (earlier or Reason.SCORE):
+                typer.secho(f"  [{_name(reason)}]", fg="cyan", err=stderr)
+            marked, earlier = f"{'+' if reason else '-'} {printable(line)}", reason
+            typer.secho(marked, fg="green" if reason else None, dim=not reason, err=stderr)
+
+
+def _name(reason: int) -> str:
+    return Reason(reason).name.lower().replace("_", " ")
 
 
 def printable(line: str) -> str:

@@ -10,9 +10,10 @@ from typing import Any
 
 from jax_pruner.errors import PrunerError
 from jax_pruner.labelling.corpus import Entry, Key
-from jax_pruner.labelling.outline import Outline
 from jax_pruner.lines import count_lines, split_lines
-from jax_pruner.policy import guards, usage
+from jax_pruner.policy import guards
+from jax_pruner.policy.guards.failures import error_lines
+from jax_pruner.policy.guards.listings import FILE_NAME, read_listing
 from jax_pruner.policy.policy import Policy
 from jax_pruner.trajectories import Trajectory
 
@@ -20,6 +21,10 @@ _LEAST_CODE = 0.3
 _MOST_ERRORS = 0.2
 _SIZE_EDGES = (30, 80, 200)
 _TASK_NUMBER = re.compile(r"[-_.](?:pr_?)?(?:\d+$|[0-9a-f]{8,}\b.*)")
+_CODE = re.compile(
+    r"(?:import|from|package|use|return|raise|throw|if|elif|else|for|while|try|with|def|class)\b"
+    r"|[@#]\w|.*(?:[\w\])] [-+*|:]?= \S|\w\(.*[,)]$|[{};(\[]$)"
+)
 _SUFFIXES = (
     *("py pyi pyx", "js jsx mjs cjs", "ts tsx", "c h", "cc cpp cxx hpp"),
     *("java", "go", "rs", "rb", "php", "cs", "kt", "swift", "scala"),
@@ -52,27 +57,28 @@ class Selection:
 
     def _suitable(self, entry: Entry) -> Iterator[int]:
         seen = {output.text for output in entry.trajectory.labelled.values()}
-        for index in Policy(min_chars=0, min_lines=self.min_lines).eligible(entry.trajectory):
-            text = entry.trajectory.messages[index].text
-            is_new = index in entry.unlabelled and text not in seen
-            if is_new and count_lines(text) <= self.max_lines:
+        outputs = {} if Policy().is_pruned(entry.trajectory) else entry.trajectory.outputs
+        for index, output in outputs.items():
+            is_new = index in entry.unlabelled and (text := output.text) not in seen
+            fits = is_new and self.min_lines <= count_lines(text) <= self.max_lines
+            if fits and not guards.holds_diff(text):
                 seen.add(text)
                 if not self.code_only or _is_code(text):
                     yield index
 
 
 def _is_code(text: str) -> bool:
-    outline = Outline.of(text)
-    lines = max(sum(map(bool, outline.texts)), 1)
-    is_dump = guards.error_lines(split_lines(text)).sum() > _MOST_ERRORS * lines
+    codes = [code[:400] for code in read_listing(text).codes if code]
+    lines = max(len(codes), 1)
+    is_dump = error_lines(split_lines(text)).sum() > _MOST_ERRORS * lines
     is_dump |= text.count('  File "') > _MOST_ERRORS * lines
-    return outline.is_code.sum() >= _LEAST_CODE * lines and not is_dump
+    return sum(bool(_CODE.match(code)) for code in codes) >= _LEAST_CODE * lines and not is_dump
 
 
 def _language(trajectory: Trajectory) -> str:
     """That of the source files which its calls name most."""
     calls = (str(call) for message in trajectory.messages for call in message.calls)
-    suffixes = (name.rpartition(".")[2] for call in calls for name in usage.FILE_NAME.findall(call))
+    suffixes = (name.rpartition(".")[2] for call in calls for name in FILE_NAME.findall(call))
     counts = collections.Counter(_LANGUAGES[suffix] for suffix in suffixes if suffix in _LANGUAGES)
     return max(counts, key=counts.__getitem__, default="")
 

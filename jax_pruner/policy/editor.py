@@ -14,9 +14,10 @@ from jax_pruner.encoding.tokenizer import Tokenizer
 from jax_pruner.encoding.windows import Window
 from jax_pruner.errors import PrunerError
 from jax_pruner.hub import ModelFiles
-from jax_pruner.lines import split_lines
-from jax_pruner.policy import budget, markers, usage
+from jax_pruner.lines import original, original_lines
+from jax_pruner.policy import budget, markers
 from jax_pruner.policy.policy import Policy
+from jax_pruner.policy.reasons import Reason
 from jax_pruner.policy.results import PrunedOutput, PrunedTrajectory, Statistics
 from jax_pruner.policy.scores import OutputScores, TrajectoryScores, line_tokens
 from jax_pruner.trajectories.model import Trajectory
@@ -51,19 +52,23 @@ class Editor:
                     return []
         return policy.candidates(trajectory)
 
-    def measure(self, trajectory: Trajectory, wanted: Collection[int]) -> TrajectoryScores:
-        return TrajectoryScores.measure(trajectory.messages, wanted, self.tokenizer)
+    def measure(
+        self, trajectory: Trajectory, wanted: Collection[int], for_any_policy: bool = False
+    ) -> TrajectoryScores:
+        with_used = for_any_policy or self.policy.keeps_used
+        return TrajectoryScores.measure(trajectory.messages, wanted, self.tokenizer, with_used)
 
     def editable(self, trajectory: Trajectory, scores: TrajectoryScores) -> dict[int, OutputScores]:
-        """The scored outputs that the policy lets it shorten, with all the lines that it guards."""
+        """The scored outputs that the policy lets it shorten, as that policy sees them."""
         if self.policy.is_pruned(trajectory):
             return {}
         indices = sorted(scores.outputs.keys() - self.policy.exempt(trajectory))
         outputs = {index: scores.outputs[index] for index in indices}
-        if not self.policy.keep_used:
-            return outputs
-        used = usage.used_lines(trajectory.messages, outputs.keys())
-        return {i: o._replace(guarded=o.guarded | used[i]) for i, o in outputs.items()}
+        if not self.policy.hindsight:
+            outputs = {i: o._replace(modes=o.modes[1:]) for i, o in outputs.items()}
+        if not self.policy.keeps_used:
+            outputs = {i: o._replace(used=np.zeros_like(o.used)) for i, o in outputs.items()}
+        return outputs
 
     def edit(
         self, trajectory: Trajectory, scores: TrajectoryScores, exact: bool = True
@@ -90,11 +95,12 @@ class Editor:
             tool_tokens_after=before - saved,
             other_tokens=sum(tokens) - before,
         )
-        return PrunedTrajectory(trajectory, scores, shortened, prompt_tokens, statistics)
+        return PrunedTrajectory(trajectory, scores, self.policy, outputs, prompt_tokens, statistics)
 
     def edit_output(self, text: str, output: OutputScores, exact: bool = True) -> PrunedOutput:
         """Prunes one output by the threshold."""
         pruned = self.cut(text, output.values < self.policy.threshold, output.tokens)
+        pruned = _explained(pruned, output, self.policy.threshold)
         return self.recount(pruned) if exact else pruned
 
     def at_threshold(self, threshold: float) -> Self:
@@ -110,8 +116,9 @@ class Editor:
         padded = np.zeros(len(unwanted) + 2, bool)
         padded[1:-1] = unwanted
         edges = (padded[1:] != padded[:-1]).nonzero()[0].tolist()
-        lines, sums = split_lines(text) if edges else [], [0, *tokens.cumsum().tolist()]
-        kept, parts, done, saved, gaps = np.ones(len(unwanted), bool), [], 0, 0, 0
+        lines, sums = original_lines(text) if edges else [], [0, *tokens.cumsum().tolist()]
+        reasons = np.where(unwanted, Reason.SMALL_GAP, Reason.SCORE).astype(np.uint8)
+        parts, gaps, done, saved = [], [], 0, 0
         for start, stop in zip(edges[::2], edges[1::2], strict=True):
             if stop - start == 1 and start > 0 and stop < len(lines):
                 continue
@@ -119,14 +126,18 @@ class Editor:
             cost = len(self.tokenizer.encode(marker.translate(_SAME_LENGTH)).ids)
             if cost < sums[stop] - sums[start] and len(marker) <= sum(map(len, lines[start:stop])):
                 parts += [*lines[done:start], marker]
-                kept[start:stop], done = False, stop
-                saved, gaps = saved + sums[stop] - sums[start] - cost, gaps + 1
-        if not gaps:
-            return PrunedOutput(text, kept, sums[-1], sums[-1])
+                gaps.append(slice(start, stop))
+                done, saved = stop, saved + sums[stop] - sums[start] - cost
         pruned = "".join(parts + lines[done:])
-        if saved <= _DOUBTFUL_TOKENS_PER_GAP * gaps and self.tokenizer.count([pruned]) >= sums[-1]:
-            return PrunedOutput.whole(text, sums[-1])
-        return PrunedOutput(pruned, kept, sums[-1], sums[-1] - saved)
+        is_doubtful = saved <= _DOUBTFUL_TOKENS_PER_GAP * len(gaps)
+        is_worth_it = bool(gaps) and saved >= self.policy.min_saving
+        if is_worth_it and not (is_doubtful and self.tokenizer.count([pruned]) >= sums[-1]):
+            for gap in gaps:
+                reasons[gap] = 0
+            return PrunedOutput(pruned, reasons > 0, sums[-1], sums[-1] - saved, reasons)
+        for gap in gaps:
+            reasons[gap] = Reason.SMALL_SAVING
+        return PrunedOutput(original(text), reasons > 0, sums[-1], sums[-1], reasons)
 
     def recount(self, output: PrunedOutput) -> PrunedOutput:
         if output.kept.all():
@@ -144,14 +155,19 @@ class Editor:
             i: line_tokens(texts[i], counter.tokenizer) if self.policy.tokenizer else output.tokens
             for i, output in outputs.items()
         }
+        values = {index: output.values for index, output in outputs.items()}
         fitted, total = budget.fit(
-            {index: output.values for index, output in outputs.items()},
+            values,
             self.policy,
             lambda index, unwanted: counter.cut(texts[index], unwanted, tokens[index]),
             functools.partial(self._prompt_tokens, trajectory),
         )
+        dropped = [values[index][~output.kept] for index, output in fitted.items()]
+        least_kept = np.concatenate([*dropped, [self.policy.threshold]]).max()
         return {
-            index: self.recount(output._replace(tokens_before=int(outputs[index].tokens.sum())))
+            index: _explained(self.recount(output), outputs[index], least_kept)._replace(
+                tokens_before=int(outputs[index].tokens.sum())
+            )
             for index, output in fitted.items()
         }, total
 
@@ -160,3 +176,15 @@ class Editor:
         assert self.budget_encoder is not None
         messages = as_sent(trajectory.messages, texts)
         return self.budget_encoder.template.count(messages, trajectory.tools) if messages else 0
+
+
+def _explained(pruned: PrunedOutput, output: OutputScores, threshold: float) -> PrunedOutput:
+    """`cut` puts every wanted line down to its score. This finds what really kept each."""
+    causes = [
+        (np.full(len(pruned.kept), not output.is_finite), Reason.UNSCORED),
+        (output.guarded > 0, output.guarded),
+        (output.used > 0, output.used),
+        ((pruned.reasons == Reason.SCORE) & (output.scores < threshold), Reason.STRUCTURE),
+    ]
+    holds, reasons = zip(*causes, strict=True)
+    return pruned._replace(reasons=np.select(holds, reasons, pruned.reasons).astype(np.uint8))

@@ -9,9 +9,10 @@ import numpy as np
 
 from jax_pruner.encoding.tokenizer import Tokenizer
 from jax_pruner.errors import PrunerError
-from jax_pruner.lines import count_lines, lines_at, split_lines
+from jax_pruner.lines import count_lines, line_starts, lines_at, original_lines, split_lines
 from jax_pruner.policy import guards, markers
-from jax_pruner.policy.policy import Policy
+from jax_pruner.policy.policy import Policy, unfolded
+from jax_pruner.policy.reasons import Reason
 from jax_pruner.policy.results import PrunedOutput
 from jax_pruner.trajectories import Call, Message, Trajectory, limits
 from jax_pruner.trajectories.formats import chat, fields, inline
@@ -42,7 +43,7 @@ class NewestOutput:
         messages = transcript.finish().messages
         context = (replace(message, path=None) for message in messages[:first])
         pieces = (replace(piece, call=called or piece.call) for piece in messages[first:])
-        return cls(text, Trajectory((*context, *pieces)))
+        return cls(text, unfolded(Trajectory((*context, *pieces))))
 
     def candidates(self, policy: Policy) -> list[int]:
         """As `Policy.candidates`, but an earlier copy counts as one even if it was pruned since."""
@@ -56,7 +57,7 @@ class NewestOutput:
             if message.role == "tool" and message.path is None and message.call == call
         ]
         for text in [messages[index].text for index in wanted]:
-            lines = split_lines(text)
+            lines = original_lines(text)
             for index in earlier[-_RECENT_OUTPUTS:]:
                 if _is_cut_from(messages[index].text, lines, policy.marker):
                     messages[index] = replace(messages[index], text=text)
@@ -67,17 +68,27 @@ class NewestOutput:
         step, *_ = self.trajectory.outputs[index].path or [Span(0, 0)]
         return step.start if isinstance(step, Span) else None
 
-    def joined(self, pieces: Mapping[int, PrunedOutput], tokenizer: Tokenizer) -> PrunedOutput:
-        """The whole text with these pieces pruned. A wrapper's lines all stay."""
+    def joined(
+        self, pieces: Mapping[int, PrunedOutput], policy: Policy, tokenizer: Tokenizer
+    ) -> PrunedOutput:
+        """The whole text with these pieces pruned. A line that has lost a part is not `kept`."""
         texts = {index: piece.text for index, piece in pieces.items() if not piece.kept.all()}
         text = rewrite_value(self.text, self.trajectory.changes(texts))
-        kept = np.ones(count_lines(self.text), bool)
-        starts = {i: start for i in texts if (start := self.start_of(i)) is not None}
-        first_lines = lines_at(self.text, np.array([*starts.values()]))
-        for index, line in zip(starts, first_lines, strict=True):
-            kept[line + np.flatnonzero(~pieces[index].kept)] = False
+        outputs, reasons = (
+            self.trajectory.outputs,
+            np.full(count_lines(self.text), Reason.WRAPPER, np.uint8),
+        )
+        guarded = policy.guarded_outputs(self.trajectory, outputs.keys() - pieces.keys())
+        for index, output in outputs.items():
+            if (start := self.start_of(index)) is not None and output.text:
+                lines = lines_at(self.text, start + line_starts(output.text))
+                why = guarded.get(index, Reason.EXEMPT)
+                np.minimum.at(
+                    reasons, lines, pieces[index].reasons if index in pieces else np.uint8(why)
+                )
         before = tokenizer.count([self.text])
-        return PrunedOutput(text, kept, before, tokenizer.count([text]) if texts else before)
+        after = tokenizer.count([text]) if texts else before
+        return PrunedOutput(text, reasons > 0, before, after, reasons)
 
 
 def _add_call(messages: list[Message], call: Call) -> None:
@@ -103,6 +114,8 @@ def _is_cut_from(pruned: str, lines: list[str], marker: str) -> bool:
     """
     if not markers.is_in(pruned, marker):
         return False
+    if not all(line.endswith("\n") for line in lines[:-1]):
+        return True  # Part of a long line was cut. Whole is the safe side.
     at = 0
 
     def forms(stop: int) -> tuple[str, str]:

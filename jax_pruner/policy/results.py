@@ -5,10 +5,11 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
-from jax_pruner.lines import count_lines
+from jax_pruner.lines import count_lines, original
 from jax_pruner.policy.policy import Policy
+from jax_pruner.policy.reasons import Reason
 from jax_pruner.policy.scores import TrajectoryScores
 from jax_pruner.trajectories.model import Trajectory
 from jax_pruner.trajectories.rewriting import Texts, changes_to
@@ -19,10 +20,12 @@ class PrunedOutput(NamedTuple):
     kept: Bool[np.ndarray, "N"]
     tokens_before: int
     tokens_after: int
+    reasons: Int[np.ndarray, "N"]  # Each kept line's `Reason`; 0 for a dropped one.
 
     @classmethod
-    def whole(cls, text: str, tokens: int) -> Self:
-        return cls(text, np.ones(count_lines(text), bool), tokens, tokens)
+    def whole(cls, text: str, tokens: int, reason: Reason) -> Self:
+        reasons = np.full(count_lines(text), reason, np.uint8)
+        return cls(original(text), reasons > 0, tokens, tokens, reasons)
 
 
 @dataclass
@@ -61,27 +64,34 @@ class Statistics:
 class PrunedTrajectory:
     trajectory: Trajectory
     scores: TrajectoryScores
-    shortened: dict[int, PrunedOutput]  # By index among the messages.
+    policy: Policy
+    edited: dict[int, PrunedOutput]  # Those that the policy could shorten, by message index.
     prompt_tokens: int | None  # As a budget counts them; None without one.
     statistics: Statistics
 
     @property
     def outputs(self) -> dict[int, PrunedOutput]:
         """Every tool output, shortened or not."""
-        tokens = self.scores.message_tokens
-        return {
-            index: self.shortened.get(index) or PrunedOutput.whole(output.text, tokens[index])
-            for index, output in self.trajectory.outputs.items()
-        }
+        trajectory, tokens, outputs = self.trajectory, self.scores.message_tokens, dict(self.edited)
+        others = trajectory.outputs.keys() - outputs.keys()
+        guarded = self.policy.guarded_outputs(trajectory, others)
+        for index in others:
+            text, reason = trajectory.messages[index].text, guarded.get(index, Reason.EXEMPT)
+            outputs[index] = PrunedOutput.whole(text, tokens[index], reason)
+        return dict(sorted(outputs.items()))
+
+    @property
+    def shortened(self) -> dict[int, PrunedOutput]:
+        return {index: output for index, output in self.edited.items() if not output.kept.all()}
 
     def changes(self, document: Any) -> Texts:
         """What to rewrite in the document that the trajectory was read from."""
         texts = {index: output.text for index, output in self.shortened.items()}
         return changes_to(document, self.trajectory, texts)
 
-    def problems(self, policy: Policy) -> Iterator[str]:
+    def problems(self) -> Iterator[str]:
         """What its user should hear, each as the rest of a sentence about the trajectory."""
         if self.statistics.over_budget:
-            yield f"still has {self.prompt_tokens:,} tokens, over the budget of {policy.budget:,}"
+            yield f"still has {self.prompt_tokens:,} tokens, over the budget of {self.policy.budget:,}"
         if self.statistics.outputs_with_bad_scores:
             yield "has outputs that were left whole, because their scores were not finite"

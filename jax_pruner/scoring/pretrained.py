@@ -19,12 +19,20 @@ from jax_pruner.heads.base import Head
 from jax_pruner.heads.manifest import Manifest, StateSpec
 from jax_pruner.heads.saving import identify, open_head
 from jax_pruner.hub import ModelFiles
-from jax_pruner.lines import count_lines, lines_at
+from jax_pruner.lines import count_lines, lines_at, original
 from jax_pruner.policy.newest import NewestOutput
 from jax_pruner.policy.policy import Policy
 from jax_pruner.scoring.prefill import PackedPrefill, Prefilled
 from jax_pruner.scoring.pruner import BasePruner
-from jax_pruner.scoring.scorer import EngineStates, LineScores, Request, Scorer, StateSource
+from jax_pruner.scoring.scorer import (
+    EngineStates,
+    LinesOnly,
+    NoStates,
+    Request,
+    Scorer,
+    ScoresByMode,
+    StateSource,
+)
 from jax_pruner.storage import Place
 from jax_pruner.trajectories import read_trajectory
 
@@ -46,7 +54,7 @@ class Pruner(BasePruner):
         policy: Policy | None = None,
         allow_other_weights: bool = False,
     ) -> Self:
-        """Loads a head (by default the one in the package) and the backbone that it names.
+        """Loads a head (`default`, `light`, a folder or a Hub name) and the backbone that it names.
 
         `backbone` is another place to find that same model, such as a local copy. The paper's
         own heads name no backbone, and need it. `allow_other_weights` accepts a fine-tuned copy.
@@ -57,9 +65,13 @@ class Pruner(BasePruner):
             spec = StateSpec.parse(dict(manifest.reads) | {"precision": precision}, "")
             manifest = manifest.model_copy(update={"reads": spec})
         files = manifest.reads.backbone.files(backbone)
-        source = cls._open_source(manifest.reads, files, module)
-        scorer = Scorer(Encoder.load(files, manifest.reads.window), source, module)
-        return cls(scorer, files, policy or Policy(), head=module, manifest=manifest)
+        encoder, scorer = (
+            Encoder.load(files, manifest.reads.window),
+            Scorer(LinesOnly(), NoStates(), module),
+        )
+        if manifest.reads.width:
+            scorer = Scorer(encoder, cls._open_source(manifest.reads, files, module), module)
+        return cls(scorer, files, encoder, policy or Policy(), head=module, manifest=manifest)
 
     def prefill(self, messages: Any) -> Iterator[Prefilled]:
         """For a token head: the hidden states and line masks of a chat's outputs, batch by batch.
@@ -95,6 +107,8 @@ class Pruner(BasePruner):
                 f"not {list(states.shape)} and {list(starts.shape)}"
             )
         newest = NewestOutput.read(text, history, call)
+        if not self.manifest.reads.width:
+            return self.prune_newest(newest).text
         score = functools.partial(self._score_states, newest, states, starts.astype(int))
         return self.prune_newest(newest, score).text
 
@@ -116,15 +130,15 @@ class Pruner(BasePruner):
         states: Float[np.ndarray, "T D"],
         starts: Int[np.ndarray, "T"],
         wanted: list[int],
-    ) -> dict[int, LineScores]:
+    ) -> ScoresByMode:
         """Each piece of the output is one window, whose token ids are its rows in `states`."""
         messages, layers, windows = newest.trajectory.messages, self.manifest.reads.layers, []
         for index in wanted:
             if (offset := newest.start_of(index)) is None:
                 continue
             text, own_starts = messages[index].text, starts - offset
-            self._check_cover(text, own_starts)
-            first, stop = np.searchsorted(own_starts, [0, len(text)])
+            self._check_cover(original(text), own_starts)
+            first, stop = np.searchsorted(own_starts, [0, len(original(text))])
             first -= (
                 own_starts[first] > 0
             )  # This token starts in the wrapper, and reaches the text.

@@ -6,14 +6,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from jax_pruner.encoding.encoder import Encoder
 from jax_pruner.errors import PrunerError
 from jax_pruner.hub import ModelFiles
 from jax_pruner.policy.editor import Editor
 from jax_pruner.policy.newest import NewestOutput
-from jax_pruner.policy.policy import Policy
+from jax_pruner.policy.policy import Policy, unfolded
 from jax_pruner.policy.results import PrunedOutput, PrunedTrajectory, Statistics
 from jax_pruner.policy.scores import TrajectoryScores, measure_outputs
-from jax_pruner.scoring.scorer import LineScores, Request, Scorer
+from jax_pruner.scoring.scorer import LineScores, Request, Scorer, ScoresByMode
 from jax_pruner.streams import in_blocks, prepared_ahead
 from jax_pruner.trajectories import Trajectory, read_trajectory
 from jax_pruner.trajectories.rewriting import rewrite_document
@@ -39,7 +40,8 @@ class Pending:
 @dataclass
 class BasePruner:
     scorer: Scorer
-    files: ModelFiles  # The backbone's.
+    files: ModelFiles  # The backbone's, as is the encoder that counts tokens.
+    encoder: Encoder
     policy: Policy = field(default_factory=Policy)
     statistics: Statistics = field(default_factory=Statistics)  # Of all that it has pruned.
     _editor: Editor | None = field(default=None, init=False, repr=False)
@@ -49,7 +51,7 @@ class BasePruner:
         ((_, result),) = self._prune_documents([messages])
         if isinstance(result, PrunerError):
             raise result
-        for problem in result.problems(self.policy):
+        for problem in result.problems():
             warnings.warn(f"the trajectory {problem}", stacklevel=2)
         return rewrite_document(messages, result.changes(messages))
 
@@ -61,7 +63,7 @@ class BasePruner:
                 warnings.warn(f"trajectory {number} was not pruned: {result}", stacklevel=2)
                 yield document
                 continue
-            for problem in result.problems(self.policy):
+            for problem in result.problems():
                 warnings.warn(f"trajectory {number} {problem}", stacklevel=2)
             yield rewrite_document(document, result.changes(document))
 
@@ -76,7 +78,7 @@ class BasePruner:
         A trajectory that cannot be encoded yields its error, and the stream goes on.
         """
         rows = ((item, trajectory_of(item) or Trajectory(())) for item in items)
-        for item, pending in self._score_stream(rows, wanted or self.policy.candidates):
+        for item, pending in self.score_stream(rows, wanted or self.policy.candidates):
             outputs = pending.scores.outputs.items()
             yield item, pending.error or {index: output.scores for index, output in outputs}
 
@@ -90,7 +92,7 @@ class BasePruner:
     def prune_newest(
         self,
         newest: NewestOutput,
-        score: Callable[[list[int]], Mapping[int, LineScores]] | None = None,
+        score: Callable[[list[int]], ScoresByMode] | None = None,
     ) -> PrunedOutput:
         """Prunes the output that an agent has just got. `score` takes the scorer's place."""
         messages, wanted = newest.trajectory.messages, newest.candidates(self.policy)
@@ -101,30 +103,37 @@ class BasePruner:
             if not output.is_finite:
                 warnings.warn("an output was left whole: its scores were not finite", stacklevel=3)
             pieces[index] = self.editor.edit_output(messages[index].text, output)
-        return newest.joined(pieces, self.editor.tokenizer)
+        return newest.joined(pieces, self.policy, self.editor.tokenizer)
 
-    def prepare(self, trajectories: Iterable[Trajectory], choose: Choose) -> list[Pending]:
+    def prepare(
+        self, trajectories: Iterable[Trajectory], choose: Choose, for_any_policy: bool = False
+    ) -> list[Pending]:
         """The host's part of scoring a block, which can overlap the device's work."""
         block = []
         for trajectory in trajectories:
-            scores = self.editor.measure(trajectory, choose(trajectory))
+            scores = self.editor.measure(trajectory, choose(trajectory), for_any_policy)
             block.append(pending := Pending(trajectory, scores, iter(())))
             try:
                 if self.policy.history == "pruned":
                     self._take_turns(pending)
                 else:
                     pending.requests = iter(
-                        [self.scorer.request(trajectory.messages, scores.outputs)]
+                        [
+                            self.scorer.request(
+                                trajectory.messages, scores.outputs, self.policy.hindsight
+                            )
+                        ]
                     )
             except PrunerError as error:
                 pending.error = error
         return block
 
-    def finish(self, block: list[Pending]) -> list[Pending]:
+    def finish(self, block: list[Pending], for_any_policy: bool = False) -> list[Pending]:
         """Fills in the scores. Each round takes the next request of every trajectory."""
+        past_too = for_any_policy and self.policy.hindsight
         for requests in itertools.zip_longest(*map(_requests_of, block)):
             asked = [pair for pair in zip(block, requests, strict=True) if pair[1] is not None]
-            results = self.scorer.score([request for _, request in asked])
+            results = self.scorer.score([request for _, request in asked], past_too)
             for (pending, _), scores in zip(asked, results, strict=True):
                 for index, lines in scores.items():
                     pending.scores.outputs[index].fill(lines)
@@ -134,7 +143,7 @@ class BasePruner:
     @property
     def editor(self) -> Editor:
         if self._editor is None or self._editor.policy is not self.policy:
-            self._editor = Editor.load(self.policy, self.scorer.encoder, self.files)
+            self._editor = Editor.load(self.policy, self.encoder, self.files)
         return self._editor
 
     @property
@@ -154,31 +163,35 @@ class BasePruner:
                 pruned = editor.edit_output(messages[index].text, editable[index], exact=False)
                 messages[index] = replace(messages[index], text=pruned.text)
 
-        pending.requests = self.scorer.requests_in_turn(messages, sorted(outputs))
+        pending.requests = self.scorer.requests_in_turn(
+            messages, sorted(outputs), self.policy.hindsight
+        )
         pending.on_scored = prune_in_history
 
-    def _score_stream[Item](
-        self, rows: Iterable[tuple[Item, Trajectory]], choose: Choose
+    def score_stream[Item](
+        self, rows: Iterable[tuple[Item, Trajectory]], choose: Choose, for_any_policy: bool = False
     ) -> Iterator[tuple[Item, Pending]]:
+        """`for_any_policy` adds what only another policy needs, such as scores in both modes."""
+
         def prepare(block: list[tuple[Item, Trajectory]]) -> tuple[list[Item], list[Pending]]:
-            return [item for item, _ in block], self.prepare((t for _, t in block), choose)
+            return [item for item, _ in block], self.prepare(
+                (t for _, t in block), choose, for_any_policy
+            )
 
         blocks = in_blocks(rows, lambda row: chars_in(row[1]), self.block_chars)
         for items, block in prepared_ahead(blocks, prepare):
-            yield from zip(items, self.finish(block), strict=True)
+            yield from zip(items, self.finish(block, for_any_policy), strict=True)
 
     def _prune_documents(
         self, documents: Iterable[Any]
     ) -> Iterator[tuple[Any, PrunedTrajectory | PrunerError]]:
         def parse(document: Any) -> tuple[tuple[Any, PrunerError | None], Trajectory]:
             try:
-                return (document, None), read_trajectory(document)
+                return (document, None), unfolded(read_trajectory(document))
             except PrunerError as error:
                 return (document, error), Trajectory(())
 
-        for (document, fault), done in self._score_stream(
-            map(parse, documents), self.editor.wanted
-        ):
+        for (document, fault), done in self.score_stream(map(parse, documents), self.editor.wanted):
             try:
                 result = fault or done.error or self._edit(done.trajectory, done.scores)
             except PrunerError as error:  # The budget's chat template refuses it.

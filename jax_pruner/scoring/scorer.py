@@ -18,6 +18,7 @@ from jax_pruner.encoding.packing import aligned
 from jax_pruner.encoding.template import Prompt
 from jax_pruner.heads.features import LineFeatures, line_features, probabilities
 from jax_pruner.heads.hints import Hints
+from jax_pruner.lines import count_lines
 from jax_pruner.streams import in_blocks
 from jax_pruner.trajectories.model import Message
 
@@ -26,6 +27,7 @@ LINES_AT_ONCE = 2048
 _CONTEXT_LINES = 64  # A longer output is decided in stretches, which see this far past each end.
 
 type LineScores = Float[np.ndarray, "N"]  # From 0 to 1.
+type ScoresByMode = dict[int, Float[np.ndarray, "modes N"]]  # By message index.
 
 
 class ScoringHead(Protocol):
@@ -71,6 +73,28 @@ class EngineStates(StateSource):
         return [self.head.read_window(self.engine(w.token_ids), w) for w in windows]
 
 
+class NoStates(StateSource):
+    """For a head that needs no backbone."""
+
+    tokens_at_once = 2**16
+
+    def read(self, windows: Sequence[Prompt]) -> list[np.ndarray]:
+        return [np.empty((len(window.lines), 2, 0), np.float16) for window in windows]
+
+
+class LinesOnly:
+    """Takes the encoder's place for such a head: an output is one window, with a token a line."""
+
+    def encode(
+        self, messages: Sequence[Message], wanted: Collection[int], tasks: Sequence[str] = ()
+    ) -> list[Prompt]:
+        numbered = ((i, np.arange(count_lines(messages[i].text))) for i in sorted(wanted))
+        return [Prompt(0 * n, 0 * n + index, n, 0 * n + len(n)) for index, n in numbered]
+
+    def tasks(self, messages: Sequence[Message]) -> list[str]:
+        return []
+
+
 class Request(NamedTuple):
     """Some outputs of one chat, tokenised and ready to be scored."""
 
@@ -89,7 +113,7 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Scorer:
-    encoder: Encoder
+    encoder: Encoder | LinesOnly
     source: StateSource
     head: ScoringHead
 
@@ -108,18 +132,25 @@ class Scorer:
         tasks, hints = self.encoder.tasks(messages), self.head.hints.of(messages, wanted, hindsight)
         return (Request(self.encoder.encode(messages, [index], tasks), hints) for index in wanted)
 
-    def score(self, requests: Sequence[Request]) -> list[dict[int, LineScores]]:
-        """For each request, its outputs' scores by their index. The requests share batches."""
+    def score(self, requests: Sequence[Request], past_too: bool = False) -> list[ScoresByMode]:
+        """For each request, its outputs' scores by their index. The requests share batches.
+
+        `past_too` adds a second row of scores, which are as if no later turn were known.
+        """
         readings = read_outputs(self.source, [request.windows for request in requests])
         stretches = (s for r in readings for s in _stretches(r, requests[r.chat]))
         parts = collections.defaultdict(list)
         for batch in in_blocks(stretches, _Stretch.size, LINES_AT_ONCE, may_exceed=False):
-            decided = self.head.decide([stretch.features for stretch in batch])
-            for stretch, logits in zip(batch, decided, strict=True):
-                parts[stretch.chat, stretch.output].append(logits[stretch.own_lines])
-        scores: list[dict[int, LineScores]] = [{} for _ in requests]
+            modes = [[stretch.features for stretch in batch]]
+            if past_too and self.head.hints.PAST_COUNT < self.head.hints.COUNT:
+                modes.append(
+                    [f._replace(hints=self.head.hints.past_only(f.hints)) for f in modes[0]]
+                )
+            for stretch, *logits in zip(batch, *map(self.head.decide, modes), strict=True):
+                parts[stretch.chat, stretch.output].append(np.stack(logits)[:, stretch.own_lines])
+        scores: list[ScoresByMode] = [{} for _ in requests]
         for (chat, output), pieces in parts.items():
-            scores[chat][output] = probabilities(np.concatenate(pieces))
+            scores[chat][output] = probabilities(np.concatenate(pieces, axis=1))
         return scores
 
 

@@ -6,7 +6,7 @@ import json
 from typing import NamedTuple
 
 from jax_pruner.policy import markers
-from jax_pruner.policy.policy import Policy
+from jax_pruner.policy.policy import Policy, unfolded
 from jax_pruner.serving import failures
 from jax_pruner.serving.limits import Busy
 from jax_pruner.serving.service import Service, WantedOutputs
@@ -54,7 +54,7 @@ async def _pruned(service: Service, body: bytes) -> bytes:
 
 def _read(service: Service, body: bytes) -> _Chat:
     source = body.decode("utf-8-sig")
-    trajectory = read_trajectory(json.loads(source))
+    trajectory = unfolded(read_trajectory(json.loads(source)))
     wanted = service.name(trajectory.messages, _candidates(trajectory, service.policy))
     turn = _newest_turn(trajectory)
     earlier = {index: key for index, key in wanted.keys.items() if index < turn}

@@ -12,6 +12,7 @@ from fastapi import Response
 
 from jax_pruner.errors import PrunerError
 from jax_pruner.policy.newest import NewestOutput
+from jax_pruner.policy.reasons import Reason
 from jax_pruner.policy.results import PrunedOutput
 from jax_pruner.serving import failures
 from jax_pruner.serving.replies import refuse, reply
@@ -70,10 +71,13 @@ def _read(
 def _describe(
     service: Service, newest: NewestOutput, outputs: dict[int, PrunedOutput]
 ) -> dict[str, Any]:
-    pruned, kept, tokens_before, tokens_after = newest.joined(outputs, service.tokenizer)
+    pruned, kept, tokens_before, tokens_after, reasons = newest.joined(
+        outputs, service.policy, service.tokenizer
+    )
     return {
         "pruned_code": pruned,
         "kept_lines": (np.flatnonzero(kept) + 1).tolist(),
+        "kept_reasons": [Reason(value).name.lower() for value in reasons[kept].tolist()],
         "original_lines": len(kept),
         "kept_line_count": int(kept.sum()),
         "original_chars": len(newest.text),

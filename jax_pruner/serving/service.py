@@ -74,7 +74,7 @@ class Service:
 
     def compile(self) -> None:
         self.batcher.source.compile()
-        self.pruner.head.compile()
+        self.pruner.head.compile(self.pruner.manifest.reads.width)
 
     def name(self, messages: Sequence[Message], wanted: Collection[int]) -> WantedOutputs:
         """Under `pinned` no system prompt is read, so one with a clock in it spoils no key."""

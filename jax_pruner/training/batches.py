@@ -4,8 +4,7 @@ Every host works out the whole step's layout from the index, and reads only its 
 order depends on the seed alone, so a step's number is the input position on any number of hosts.
 """
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import grain
@@ -14,6 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jax_pruner.heads.base import Examples
+from jax_pruner.training.config import Training
 from jax_pruner.training.corpus import Split
 
 _SHORTEST = 256
@@ -29,27 +29,34 @@ class Placed(NamedTuple):
 
 
 def training_batches(
-    split: Split, outputs_per_step: int, seed: int, steps: range
+    split: Split, settings: Training, steps: range
 ) -> Iterator[tuple[Examples, list[Placed]]]:
-    order = grain.MapDataset.range(len(split)).shuffle(seed).repeat().batch(outputs_per_step)
-    return _load(order.slice(slice(steps.start, steps.stop)), split)
+    def with_modes(step: int, examples: Sequence[int]) -> tuple[Sequence[int], Container[int]]:
+        draws = np.random.default_rng([settings.seed, step]).random(len(examples))
+        return examples, np.asarray(examples)[draws < settings.past_only_share].tolist()
+
+    order = grain.MapDataset.range(len(split)).shuffle(settings.seed).repeat()
+    plans = order.batch(settings.outputs_per_step).map_with_index(with_modes)
+    return _load(plans.slice(slice(steps.start, steps.stop)), split)
 
 
 def validation_batches(
-    split: Split, outputs_per_step: int
+    split: Split, outputs_per_step: int, past_only: bool
 ) -> Iterator[tuple[Examples, list[Placed]]]:
-    return _load(grain.MapDataset.range(len(split)).batch(outputs_per_step), split)
+    order = grain.MapDataset.range(len(split)).batch(outputs_per_step)
+    return _load(order.map(lambda examples: (examples, examples if past_only else ())), split)
 
 
-def _load(steps: grain.MapDataset, split: Split) -> Iterator[tuple[Examples, list[Placed]]]:
+def _load(plans: grain.MapDataset, split: Split) -> Iterator[tuple[Examples, list[Placed]]]:
+    """A plan is a step's examples, and those of them whose later turns are hidden."""
     local = jax.local_device_count()
     mine = slice(jax.process_index() * local, (jax.process_index() + 1) * local)
-    build = functools.partial(build_batch, split, devices=jax.device_count(), mine=mine)
-    return iter(steps.map(build).to_iter_dataset(_READ_AHEAD))
+    batches = plans.map(lambda plan: build_batch(split, plan[0], jax.device_count(), mine, plan[1]))
+    return iter(batches.to_iter_dataset(_READ_AHEAD))
 
 
 def build_batch(
-    split: Split, examples: Sequence[int], devices: int, mine: slice
+    split: Split, examples: Sequence[int], devices: int, mine: slice, past_only: Container[int] = ()
 ) -> tuple[Examples, list[Placed]]:
     """A row for each of this host's devices, and where each of its examples lies."""
     rows: list[list[int]] = [[] for _ in range(devices)]
@@ -61,7 +68,7 @@ def build_batch(
     shape = (len(rows[mine]), bucket(int(loads.max())))
     batch: list[Any] = [
         np.zeros((*shape, *split.state_shape), np.float16),
-        np.zeros((*shape, split.hint_count), np.float32),
+        np.zeros((*shape, split.hints.COUNT), np.float32),
         np.zeros(shape, bool),
         *np.full((3, *shape), -1, np.int32),
     ]
@@ -71,6 +78,7 @@ def build_batch(
         for number, example in enumerate(row):
             states, lines, labels, hints = split[example]
             assert hints is not None
+            hints = split.hints.past_only(hints) if example in past_only else hints
             tokens = slice(start, start + len(lines))
             line_ids = start + np.searchsorted(lines, lines)
             values = (states, hints[lines], labels[lines], len(labels), line_ids, number)

@@ -1,4 +1,4 @@
-"""A run's settings, as in the presets under configs/. The defaults make the default head."""
+"""A run's settings, as in the presets under configs/."""
 
 from typing import Any, Literal, Self
 
@@ -23,8 +23,11 @@ class Training(Validated):
     final_learning_rate: pydantic.NonNegativeFloat = 1e-4
     warmup: float = pydantic.Field(default=0.05, ge=0, lt=1)  # A share of all steps.
     weight_decay: pydantic.NonNegativeFloat = 0.1
+    beta2: float = pydantic.Field(default=0.999, gt=0, lt=1)
     clip_norm: pydantic.PositiveFloat = 1.0
     dropout: float = pydantic.Field(default=0.1, ge=0, lt=1)
+    # Of outputs, whose later turns are hidden, so that a head learns to do without them too.
+    past_only_share: float = pydantic.Field(default=0.4, ge=0, le=1)
     seed: int = pydantic.Field(default=0, ge=0, lt=2**31)
     valid_share: float = pydantic.Field(default=0.1, gt=0, lt=1)  # Of tasks, when none are given.
     select_by: Literal["auc", "f1", "last"] = "auc"

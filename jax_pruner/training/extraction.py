@@ -22,7 +22,7 @@ from jax_pruner.hub import ModelFiles
 from jax_pruner.jobs.runner import Runner
 from jax_pruner.progress import progress_bar
 from jax_pruner.scoring.pretrained import open_prefill
-from jax_pruner.scoring.scorer import StateSource, read_outputs
+from jax_pruner.scoring.scorer import LinesOnly, NoStates, StateSource, read_outputs
 from jax_pruner.streams import in_blocks
 from jax_pruner.training import features
 from jax_pruner.training.config import RunConfig
@@ -43,7 +43,7 @@ def extract(
     """Stores what the config's head needs. Gives the number of outputs, and what was read."""
     files = ModelFiles.open(config.backbone, config.revision)
     layers = config.state_spec(identify(files)).layers
-    spec = config.state_spec(identify(files, max(layers)))
+    spec = config.state_spec(identify(files, max(layers) or None))
     unit = KINDS[config.head.kind].unit
     return write_store(functools.partial(read_labelled, inputs), folder, spec, unit), spec
 
@@ -67,8 +67,8 @@ def write_store(
         # No host may finish a shard before all have looked, or they would disagree on what is left.
         multihost_utils.sync_global_devices("shards listed")
         files = spec.backbone.files()
-        source = open_prefill(spec, files) if left else StateSource()
-        encoder = Encoder.load(files, spec.window)
+        source = open_prefill(spec, files) if left and spec.width else NoStates()
+        encoder = Encoder.load(files, spec.window) if spec.width else LinesOnly()
 
         def encode(shard: Shard) -> tuple[Shard, list[list[Prompt]]]:
             return shard, [encoder.encode(t.messages, t.labelled) for t in shard[1]]
@@ -145,9 +145,8 @@ def _examples(
         if not np.isfinite(states).all():
             raise PrunerError(f"the backbone gave non-finite states for an output of {task}")
         on_output(IndexEntry(task, len(lines), int(labels[lines].sum()), len(labels)))
-        yield [
-            Example(x, lines, labels).by(unit) for x in np.split(states, states.shape[1], axis=1)
-        ]
+        by_layer = np.split(states, states.shape[1], axis=1) if states.size else [states]
+        yield [Example(x, lines, labels).by(unit) for x in by_layer]
 
 
 def _task(trajectory: Trajectory) -> str:

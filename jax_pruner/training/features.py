@@ -130,15 +130,17 @@ class FeatureStore:
         self.folder = folder = storage.to_path(folder)
         self.manifest = read_manifest(folder)
         held = self.manifest.holds.layers
-        if missing := sorted(set(layers or ()) - held.keys()):
+        if missing := sorted(set(layers or ()) - held.keys() - {0}):
             raise PrunerError(f"{folder} holds layers {list(held)}, not {missing}")
         if len(chosen := sorted(set(layers or held))) > 1:
             raise PrunerError(f"choose one of the layers {chosen} with --layer")
-        self.spec = self.manifest.holds.model_copy(update={"layers": {n: held[n] for n in chosen}})
+        self.spec = self.manifest.holds.model_copy(
+            update={"layers": {n: held.get(n, "none") for n in chosen}}
+        )
         shards = range(self.manifest.shards)
         with ThreadPoolExecutor(16) as pool:  # A bucket answers slowly, but many at a time.
             self.entries = [entry for index in pool.map(self._index, shards) for entry in index]
-        self._records = self._open(*chosen)
+        self._records = self._open(chosen[0] or min(held))
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -148,7 +150,8 @@ class FeatureStore:
             example = Example(**safetensors.numpy.load(self._records[index]))
         except (RuntimeError, safetensors.SafetensorError) as error:
             raise PrunerError(f"{self.folder}: record {index} is damaged: {error}") from error
-        states = example.states  # Version 1 has no axis for a token's one state.
+        # Version 1 has no axis for a token's one state. At layer 0, any store serves.
+        states = example.states[..., : self.spec.width]
         return example._replace(states=states if states.ndim == 3 else states[:, None])
 
     @property

@@ -27,7 +27,7 @@ def auc_by_layer(features: str, valid: str | None) -> dict[int, float]:
     with progress_bar("probe", len(layers), "layer") as bar:
         for layer in layers:
             by_line = RunConfig(layers=[layer], head=Architecture(kind="line"))
-            corpus = open_corpus(features, valid, by_line, with_hints=False)
+            corpus = open_corpus([features], valid, by_line, with_hints=False)
             states, labels = _line_means(corpus.valid)
             scores = _fit_and_score(*_line_means(corpus.train), states)
             aucs[layer] = auc(np.asarray(scores), labels)

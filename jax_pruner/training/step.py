@@ -11,7 +11,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jax_pruner.heads.base import Examples, Head
-from jax_pruner.heads.layers import NO_DROPOUT, Dropout, Statistic
+from jax_pruner.heads.layers import Dropout, Statistic
 from jax_pruner.heads.token_head import vote
 from jax_pruner.training import losses
 from jax_pruner.training.config import Training
@@ -51,7 +51,9 @@ class Steps:
         self._members = head.member_count
         self._optimiser = optax.chain(
             optax.clip_by_global_norm(settings.clip_norm),
-            optax.adamw(schedule(settings, steps), weight_decay=settings.weight_decay),
+            optax.adamw(
+                schedule(settings, steps), b2=settings.beta2, weight_decay=settings.weight_decay
+            ),
         )
         weights, key = nnx.to_pure_dict(parameters), jax.random.PRNGKey(settings.seed)
         self.initial = Learner(weights, self._optimiser.init(weights), key, jnp.int32(0))
@@ -85,7 +87,8 @@ class Steps:
             tile = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, number * size, size), row)
             dropout = Dropout(self._settings.dropout, key)
             dropout = dropout.fork(number) if self._is_tiled else dropout
-            terms = losses.terms(name, self._logits(weights, tile, dropout), tile.labels)
+            logits = self.head(weights).training_logits(tile, outputs, dropout)
+            terms = losses.terms(name, logits, tile.labels)
             by_member = jax.vmap(losses.class_sums, in_axes=(0, None, None, None))
             return by_member(terms, tile.labels, tile.output_ids, outputs)
 
@@ -124,9 +127,6 @@ class Steps:
     def _predict(
         self, weights: Weights, batch: Examples
     ) -> tuple[Float[Array, "T"], Float[Array, "T"]]:
-        logits = self._logits(weights, batch, NO_DROPOUT).mean(axis=0)
+        row = jax.tree.map(jnp.asarray, batch)
+        logits = self.head(weights).predicted_logits(row, self._settings.outputs_per_step)
         return vote(logits, jnp.asarray(batch.line_ids)), logits
-
-    def _logits(self, weights: Weights, batch: Examples, dropout: Dropout) -> Float[Array, "M T"]:
-        """A row for each member of the head."""
-        return self.head(weights).training_logits(jax.tree.map(jnp.asarray, batch), dropout)

@@ -25,8 +25,6 @@ from jax_pruner.training.journal import Journal
 from jax_pruner.training.step import Learner, Steps, Weights, schedule
 from jax_pruner.training.validation import validate
 
-_STANDARDISING_OUTPUTS = 256  # An even sample, which is the same on every host.
-
 
 class Preempted(Exception):
     """Raised on every host, with the step that was saved, after SIGTERM reaches any of them."""
@@ -48,11 +46,12 @@ def train(
         reads=corpus.spec,
         head=config.head,
         training=settings,
-        train_corpus=corpus.train.store.manifest.corpus,
-        valid_corpus=corpus.valid.store.manifest.corpus,
+        train_corpus=corpus.train.digest,
+        valid_corpus=corpus.valid.digest,
     )
-    head = new_head(config.head, corpus.spec.backbone.width, settings.seed)
-    sample = range(0, len(corpus.train), -(-len(corpus.train) // _STANDARDISING_OUTPUTS))
+    head = new_head(config.head, corpus.spec.width, settings.seed)
+    # An even sample, which is the same on every host.
+    sample = range(0, len(corpus.train), -(-len(corpus.train) // head.sample_size))
     head.standardise(lambda: (corpus.train[index] for index in sample))
     total = -(-settings.epochs * len(corpus.train) // settings.outputs_per_step)
     steps = Steps(head, settings, total, corpus.train.rates)
@@ -73,7 +72,7 @@ def train(
     record: dict[str, Any] = {
         "settings": settings.model_dump(),
         "corpus": run.train_corpus,
-        "outputs": len(corpus.train),
+        "outputs": len(set(corpus.train.examples)),
         "validation_outputs": len(corpus.valid),
         "best_epoch": state.best_epoch,
         "skipped_steps": skipped,
@@ -98,7 +97,7 @@ def _run(
     size, outputs = settings.outputs_per_step, len(corpus.train)
     rates = np.asarray(schedule(settings, total)(np.arange(total)))
     shown = "f1" if settings.select_by == "f1" else "auc"
-    batches = training_batches(corpus.train, size, settings.seed, range(state.step, total))
+    batches = training_batches(corpus.train, settings, range(state.step, total))
     with progress_bar("train", total, "step", state.step) as bar:
         for batch, _ in batches:
             told_to_stop = np.full(jax.local_device_count(), stop.is_set())
@@ -129,13 +128,19 @@ def _run(
 def _calibrate(
     steps: Steps, weights: Weights, split: Split, settings: Training
 ) -> tuple[Head, dict[str, float]]:
-    """Moves the last bias, so that a score of 0.5 keeps the target share of labelled lines."""
-    validation, threshold = validate(steps, weights, split, settings.outputs_per_step), 0.0
-    if settings.target_recall is not None:
-        threshold = metrics.threshold_for_recall(*validation, settings.target_recall)
+    """Shifts the logits, so that in each mode 0.5 keeps the target share of labelled lines."""
+    thresholds, scores = [], dict[str, float]()
+    has_two_modes = split.hints.PAST_COUNT < split.hints.COUNT
+    for prefix in ("", "past_")[: 1 + has_two_modes]:
+        validation = validate(steps, weights, split, settings.outputs_per_step, bool(prefix))
+        recall = settings.target_recall
+        thresholds.append(
+            0.0 if recall is None else metrics.threshold_for_recall(*validation, recall)
+        )
+        scores |= {prefix + name: x for name, x in validation.scores(thresholds[-1]).items()}
     head = steps.head(jax.device_put(jax.device_get(weights)))
-    head.shift(threshold)
-    return head, validation.scores(threshold)
+    head.shift(past_only=thresholds[-1], with_hindsight=thresholds[0])
+    return head, scores
 
 
 @contextlib.contextmanager

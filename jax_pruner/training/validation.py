@@ -27,10 +27,12 @@ class Validation(NamedTuple):
         }
 
 
-def validate(steps: Steps, weights: Weights, split: Split, outputs_per_step: int) -> Validation:
+def validate(
+    steps: Steps, weights: Weights, split: Split, outputs_per_step: int, past_only: bool = False
+) -> Validation:
     edges = np.cumsum([0, *(entry.lines for entry in split.entries)])
     mine = np.zeros((2, edges[-1]), np.float32)  # Other hosts' lines stay 0.
-    for batch, placed in validation_batches(split, outputs_per_step):
+    for batch, placed in validation_batches(split, outputs_per_step, past_only):
         per_token = jax.device_get(steps.predict(weights, batch))
         for example, device, tokens, lines, labels in placed:
             values = np.stack([x[device, tokens] for x in per_token], axis=-1)
@@ -40,5 +42,5 @@ def validate(steps: Steps, weights: Weights, split: Split, outputs_per_step: int
             mine[:, edges[example] : edges[example + 1]] = logits, labels
     logits, labels = multihost_utils.process_allgather(mine).sum(axis=0)
     if not np.isfinite(logits).all():
-        raise PrunerError(f"the head's scores on {split.store.folder} are not finite")
+        raise PrunerError("the head's scores on the validation set are not finite")
     return Validation(logits, labels > 0)

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
-from jax_pruner.lines import count_lines
+from jax_pruner.lines import count_lines, original
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -109,6 +109,6 @@ def running_digests(messages: Iterable[Message]) -> list[str]:
     for message in messages:
         calls = "\0".join(map(str, [*message.calls, message.call]))
         digest.update(f"\0{message.role}\0{calls}\0".encode(errors="surrogatepass"))
-        digest.update(message.text.encode(errors="surrogatepass"))
+        digest.update(original(message.text).encode(errors="surrogatepass"))
         digests.append(digest.hexdigest()[:32])
     return digests

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from jax_pruner.lines import split_lines
+from jax_pruner.lines import original, split_lines
 from jax_pruner.trajectories.model import Embedded, JsonPath, Message, Span, Trajectory
 
 Texts = Mapping[JsonPath, str]
@@ -143,7 +143,7 @@ def as_sent(messages: Sequence[Message], texts: Mapping[int, str]) -> list[Messa
     changes: dict[JsonPath, str] = {}
     for index, message in enumerate(messages):
         if message.sent is None:
-            sent.append(replace(message, text=texts.get(index, message.text)))
+            sent.append(replace(message, text=texts.get(index, original(message.text))))
             continue
         role, whole, inner = message.sent
         earlier = messages[index - 1].sent if message.part else None

@@ -18,6 +18,7 @@ class Hints:
     """Follows a chat from its start. This base class gives no hints, as in the paper."""
 
     COUNT: ClassVar[int] = 0
+    PAST_COUNT: ClassVar[int] = 0  # Any columns after these come from later turns.
 
     def __init__(self, chat: Sequence[Message] = ()) -> None:
         """`chat` is the whole chat, if its later turns may be used."""
@@ -28,6 +29,11 @@ class Hints:
 
     def add(self, message: Message, part: str) -> None:
         """Moves past a message. `part` is its part in setting the task."""
+
+    @classmethod
+    def past_only(cls, hints: Float[np.ndarray, "*N C"]) -> Float[np.ndarray, "*N C"]:
+        """The same hints, as they are when no later turn is known."""
+        return hints * (np.arange(hints.shape[-1]) < cls.PAST_COUNT)
 
     @classmethod
     def of(

@@ -25,7 +25,8 @@ _LINE_NUMBER = re.compile(r"^[ \t]{0,9}(?:[\w./-]{1,200}[:-])?\d{1,9}[\t :|→-]
 
 
 class OverlapHints(Hints):
-    COUNT = 2 * 4 * len(_SOURCES) + 11  # Four per vocabulary and source, and the line's form.
+    # Four for each vocabulary and source, and the line's form.
+    COUNT = PAST_COUNT = 2 * 4 * len(_SOURCES) + 11
 
     def __init__(self, chat: Sequence[Message] = ()) -> None:
         self._vocabularies, self._history = (_Mentions(), _Mentions()), _History()

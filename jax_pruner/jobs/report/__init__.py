@@ -17,6 +17,7 @@ import numpy as np
 
 from jax_pruner.lines import split_lines
 from jax_pruner.policy.editor import Editor
+from jax_pruner.policy.reasons import Reason
 from jax_pruner.policy.results import PrunedOutput, PrunedTrajectory
 from jax_pruner.trajectories import Message
 from jax_pruner.trajectories.files import Row, open_output
@@ -57,7 +58,7 @@ class _Report:
         self._count += 1
         self._other_tokens += pruned.statistics.other_tokens
         self._chars += sum(len(output.text) for output in trajectory.outputs.values())
-        outputs = []
+        outputs, results = [], pruned.outputs
         for index, output in trajectory.outputs.items():
             tokens = [
                 v[index].tokens_after if index in v else message_tokens[index] for v in versions
@@ -73,6 +74,7 @@ class _Report:
                     np.flatnonzero(np.isinf(editable[index].values)),
                 )
                 outputs[-1] |= {"scores": scores.tolist(), "guarded": guarded.tolist()}
+            outputs[-1]["reasons"] = results[index].reasons.tolist()
         if self._count <= MAX_TRAJECTORIES:
             turns = [
                 i for i, message in enumerate(trajectory.messages) if message.role == "assistant"
@@ -81,7 +83,7 @@ class _Report:
                 {
                     "name": trajectory.task_id or PurePath(row.place).name,
                     "place": row.place,
-                    "notes": list(pruned.problems(self._editor.policy)),
+                    "notes": list(pruned.problems()),
                     "messageTokens": message_tokens,
                     "turns": turns,
                     "results": pruned.statistics.outputs,
@@ -102,6 +104,7 @@ class _Report:
             "threshold": self._editor.policy.threshold,
             "budget": self._editor.policy.budget,
             "thresholds": THRESHOLDS,
+            "reasons": {reason.value: reason.description for reason in Reason},
             "count": self._count,
             "otherTokens": self._other_tokens,
             "tools": [tool | {"tokens": tool["tokens"].tolist()} for tool in self._tools.values()],

@@ -102,7 +102,8 @@ function addLines(output, box) {
   const first = box.querySelectorAll(".line").length, guarded = new Set(output.guarded);
   output.lines.slice(first, first + LINES_AT_ONCE).forEach((text, offset) => {
     const line = first + offset, score = output.scores?.[line];
-    box.append(make("div", { class: "line", style: `--score: ${score ?? 0}`, "data-mark": guarded.has(line) ? "◆" : "" },
+    const title = data.reasons[output.reasons[line]] ?? "";  // Why the written file kept it.
+    box.append(make("div", { class: "line", title, style: `--score: ${score ?? 0}`, "data-mark": guarded.has(line) ? "◆" : "" },
       make("i", {}, line + 1), make("i", {}, score?.toFixed(2) ?? ""), make("i", {}), make("span", {}, text)));
   });
   const rest = output.lines.length - first - LINES_AT_ONCE;

@@ -1,6 +1,8 @@
 """Collects a format's turns into a `Trajectory`, pairing each result with its call."""
 
 import collections
+import itertools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +14,13 @@ from jax_pruner.trajectories.formats.fields import as_dict, parsed
 from jax_pruner.trajectories.model import Call, JsonPath, Message, Role, Sent, Span, Trajectory
 
 Labels = tuple[int, ...] | None
+
+_CALL_TAG = re.compile(r"<function=|<tool_call>|<command>|<execute_\w+>")
+# How a scaffold's prompt says that it runs the code blocks of replies.
+_PROTOCOL = re.compile(
+    r"(?<!\A)Observation\b|\b(?:an|the) observation\b|triple backticks|(?:bash|one) code block"
+    r"|(?i:\b(?:one|single) (?:bash |shell )?(?:command|action)\b)"
+)
 
 
 class Transcript:
@@ -44,7 +53,8 @@ class Transcript:
         if self._follows_assistant():
             last = self.messages[-1]
             has_call = bool(last.calls or inline.split_calls(last.text)[1])
-            if texts and wrappers.is_result(next(iter(texts.values())), has_call):
+            observes = has_call and text.startswith("Observation:") and self._has_scaffold()
+            if texts and wrappers.is_result(next(iter(texts.values())), has_call, observes):
                 return self.answer(texts, labels=labels, role="user")
         self.say("user", text)
 
@@ -92,6 +102,16 @@ class Transcript:
 
     def _follows_assistant(self) -> bool:
         return bool(self.messages) and self.messages[-1].role == "assistant"
+
+    def _has_scaffold(self) -> bool:
+        """Whether the last turn's call gets run, and is not just code that was shown to someone."""
+        last = self.messages[-1]
+        if last.calls or _CALL_TAG.search(last.text):
+            return True
+        if any(m.role == "tool" and m.sent and m.sent.role == "user" for m in self.messages):
+            return True
+        prompts = itertools.takewhile(lambda m: m.role != "assistant", self.messages)
+        return any(_PROTOCOL.search(prompt.text) for prompt in prompts)
 
     def _find_inline_calls(self) -> None:
         last = self.messages[-1]

@@ -48,11 +48,18 @@ def unwrap(text: str) -> dict[JsonPath, str]:
     return {(span,): text[span.start : span.stop] for span in spans}
 
 
-def is_result(text: str, after_call: bool) -> bool:
-    """Whether the user turn after an assistant's is really a tool's result, by its wrapper."""
+def is_result(text: str, after_call: bool, observes: bool = True) -> bool:
+    """Whether the user turn after an assistant's is really a tool's result, by its wrapper.
+
+    A person may write "Observation:" too, so alone it counts only if a scaffold `observes`.
+    """
     if _ANNOUNCED.match(text) or _is_tagged(text):
         return () not in unwrap(text)
-    return after_call and (text.startswith("Observation:") or text.endswith(")\nbash-$"))
+    if after_call and text.startswith("Observation:"):
+        header = _HEADER.match(text)
+        if observes or (header and header["mini"]) or _footer_start(text) < len(text):
+            return True
+    return after_call and text.endswith(")\nbash-$")
 
 
 def _spans(text: str) -> Iterator[Span]:
