@@ -1,7 +1,8 @@
-"""Random checkpoints shaped like the large backbones, narrow enough for a laptop.
+"""Random checkpoints shaped like the large backbones, and the real shapes for a GPU.
 
-Expert counts, head sizes, windows and the pattern of layers are the real ones. Widths and head
-counts are a quarter of Qwen3-Coder-Next's and an eighth of MiMo-V2-Flash's.
+The checkpoints are narrow enough for a laptop. Expert counts, head sizes, windows and the pattern of
+layers are the real ones. Widths and head counts are a quarter of Qwen3-Coder-Next's and an
+eighth of MiMo-V2-Flash's.
 """
 
 import json
@@ -45,6 +46,71 @@ CONFIGS: dict[str, dict[str, Any]] = {
         "n_routed_experts": 256,
         "num_experts_per_tok": 8,
         "moe_intermediate_size": 256,
+    },
+}
+
+_QWEN = {"vocab_size": 151_936, "max_position_embeddings": 40_960, "rope_theta": 1e6}
+_NEXT, _MIMO = CONFIGS.values()
+# The published widths, for a GPU. The large models keep only a few layers, of every kind.
+REAL_CONFIGS: dict[str, dict[str, Any]] = {
+    "SmolLM2-135M": {
+        "model_type": "llama",
+        "vocab_size": 49_152,
+        "max_position_embeddings": 8192,
+        "num_hidden_layers": 30,
+        "hidden_size": 576,
+        "intermediate_size": 1536,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+    },
+    "Qwen3-0.6B": {
+        **_QWEN,
+        "model_type": "qwen3",
+        "num_hidden_layers": 28,
+        "hidden_size": 1024,
+        "intermediate_size": 3072,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+    },
+    "Qwen3-Coder-30B-A3B": {
+        **_QWEN,
+        "model_type": "qwen3_moe",
+        "num_hidden_layers": 4,
+        "hidden_size": 2048,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 4,
+        "head_dim": 128,
+        "num_experts": 128,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 768,
+        "norm_topk_prob": True,
+    },
+    "Qwen3-Coder-Next": {
+        **_QWEN,
+        **_NEXT,
+        "model_type": "qwen3_next",
+        "num_hidden_layers": 4,
+        "hidden_size": 2048,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 2,
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": 32,
+        "moe_intermediate_size": 512,
+        "shared_expert_intermediate_size": 512,
+    },
+    "MiMo-V2-Flash": {
+        **_MIMO,
+        "model_type": "mimo_v2_flash",
+        "vocab_size": 152_576,
+        "max_position_embeddings": 262_144,
+        "num_hidden_layers": 3,
+        "layer_types": ["full_attention", "sliding_attention", "full_attention"],
+        "hidden_size": 4096,
+        "intermediate_size": 16_384,
+        "num_attention_heads": 64,
+        "num_key_value_heads": 4,
+        "moe_intermediate_size": 2048,
     },
 }
 

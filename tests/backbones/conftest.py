@@ -21,6 +21,6 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def quick_compilation():
     """These models are so small that optimising their programs would take most of the time."""
-    jax.config.update("jax_disable_most_optimizations", True)
+    jax.config.update("jax_disable_most_optimizations", jax.default_backend() == "cpu")
     yield
     jax.config.update("jax_disable_most_optimizations", False)

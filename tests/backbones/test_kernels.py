@@ -1,4 +1,7 @@
-"""Every device's kernels against the plain versions. Pallas runs in interpret mode."""
+"""Every device's kernels against the plain versions.
+
+On a CPU, the Pallas and Triton kernels are interpreted. On a GPU, its own kernels really run.
+"""
 
 import functools
 
@@ -18,6 +21,12 @@ from tests.backbones import reference
 
 @pytest.fixture(params=["cpu", "tpu", "gpu"])
 def platform(request, monkeypatch):
+    if request.param == jax.default_backend():
+        return request.param
+    if jax.default_backend() != "cpu":
+        pytest.skip("kernels of other devices are interpreted on a CPU")
+    if request.param == "gpu":
+        pytest.importorskip("tests.backbones.without_gpu").interpret(monkeypatch)
     call = pl.pallas_call
     monkeypatch.setattr(pl, "pallas_call", lambda *a, **k: call(*a, **k | {"interpret": True}))
     return request.param

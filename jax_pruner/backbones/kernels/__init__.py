@@ -4,9 +4,11 @@ Each operation is a folder with a `cpu`, `gpu` and `tpu` module. Only the one in
 so a CPU never pays for Pallas.
 """
 
-import importlib
+import importlib.util
 from types import ModuleType
 from typing import Any
+
+from jax_pruner.errors import PrunerError
 
 
 def implementation(operation: str, platform: str) -> ModuleType:
@@ -17,5 +19,9 @@ def kernel_platform(device: Any) -> str:
     """The CPU's kernels are plain JAX, so they also serve devices that Pallas does not."""
     if device.platform == "gpu":
         major = str(getattr(device, "compute_capability", "")).partition(".")[0]
-        return "gpu" if major.isdigit() and int(major) >= 8 else "cpu"
+        if not major.isdigit() or int(major) < 8:
+            return "cpu"
+        if importlib.util.find_spec("jax_triton") is None:
+            raise PrunerError("a GPU needs jax-triton: install it, or set JAX_PLATFORMS=cpu")
+        return "gpu"
     return "tpu" if device.platform == "tpu" else "cpu"

@@ -1,17 +1,25 @@
-"""A Pallas kernel in which each program carries a strip of one head's state through the row."""
+"""The delta rule in Triton. The mathematics and the names are those of `one_block`.
 
-from typing import Any
+One kernel prepares what does not depend on the state, for all blocks at once. Another then
+carries the state through each row's blocks in order.
+"""
+
+import functools
 
 import jax
-from jax.experimental import pallas as pl
-from jax.experimental.pallas import triton
+import jax_triton
+import triton
+import triton.language as tl
 from jaxtyping import Array, Float
 
-from jax_pruner.backbones.kernels.delta_rule import BLOCKS, Gates, one_block
-from jax_pruner.backbones.kernels.triton import pad_to_tile
+from jax_pruner.backbones.kernels.delta_rule import BLOCKS, Gates
+from jax_pruner.backbones.kernels.numerics import pad_to_tile
 
 _BLOCK = BLOCKS["gpu"]
-_STRIP = 32  # Columns of the state never mix, so strips of them run side by side.
+_STRIP = 32  # The state's columns never mix, so each strip of this many has its own program.
+_WARPS, _STAGES, _PREP_WARPS = 4, 2, 4
+# Three TF32 products on the tensor cores are about as accurate as one in float32.
+_PRECISION = "tf32x3"
 
 
 def delta_rule(
@@ -22,32 +30,107 @@ def delta_rule(
     state: Float[Array, "B H E V"],
 ) -> tuple[Float[Array, "B H T V"], Float[Array, "B H E V"]]:
     (rows, heads, length, value_size), key_size = v.shape, q.shape[-1]
-    group = heads // q.shape[1]
     q, k, v, state = (pad_to_tile(x) for x in (q, k, v, pad_to_tile(state, axis=-2)))
+    sizes = {"G": heads // q.shape[1], "T": _BLOCK, "E": q.shape[-1], "P": _PRECISION}
+    call = functools.partial(jax_triton.triton_call, length, q, k, *gates.in_blocks(_BLOCK), **sizes)
+    squares = jax.ShapeDtypeStruct((rows, heads, length, _BLOCK), v.dtype)
+    inverses, scores = call(
+        kernel=prepare_blocks,
+        out_type=(squares, squares),
+        grid=(length // _BLOCK, rows * heads),
+        num_warps=_PREP_WARPS,
+    )
     strip = min(_STRIP, v.shape[-1])
-    keys = pl.BlockSpec((None, None, *q.shape[2:]), lambda s, h, b: (b, h // group, 0, 0))
-    values = pl.BlockSpec((None, None, length, strip), lambda s, h, b: (b, h, 0, s))
-    states = pl.BlockSpec((None, None, q.shape[-1], strip), lambda s, h, b: (b, h, 0, s))
-    gate = pl.BlockSpec((None, None, length // _BLOCK, 1, _BLOCK), lambda s, h, b: (b, h, 0, 0, 0))
-    output, state = pl.pallas_call(
-        _kernel,
-        out_shape=tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (v, state)),
-        grid=(v.shape[-1] // strip, heads, rows),
-        in_specs=[keys, keys, values, states, gate, gate, gate],
-        out_specs=(values, states),
-        compiler_params=triton.CompilerParams(num_warps=4, num_stages=2),
-        name="delta_rule",
-    )(q, k, v, state, *gates.in_blocks(_BLOCK))
+    output, state = call(
+        inverses,
+        scores,
+        v,
+        state,
+        kernel=carry_state,
+        out_type=(v, state),
+        grid=(v.shape[-1] // strip, rows * heads),
+        num_warps=_WARPS,
+        num_stages=_STAGES,
+        V=v.shape[-1],
+        STRIP=strip,
+    )
     return output[..., :value_size], state[..., :key_size, :value_size]
 
 
-def _kernel(*refs: Any) -> None:
-    q, k, v, first_state, *gates, output, last_state = refs
+@triton.jit
+def prepare_blocks(
+    length: int,
+    q: tl.tensor,
+    k: tl.tensor,
+    log_decays: tl.tensor,
+    betas: tl.tensor,
+    ages: tl.tensor,
+    inverses: tl.tensor,
+    scores: tl.tensor,
+    G: tl.constexpr,
+    T: tl.constexpr,
+    E: tl.constexpr,
+    P: tl.constexpr,
+) -> None:
+    """Writes one block's inverse, and how much each of its queries reads of each of its writes."""
+    head, i, j = tl.program_id(1).to(tl.int64), tl.arange(0, T)[:, None], tl.arange(0, T)[None, :]
+    start = head * length + tl.program_id(0) * T
+    in_keys = (head // G * length + tl.program_id(0) * T + i) * E + tl.arange(0, E)
+    keys, in_squares = tl.load(k + in_keys), (start + i) * T + j
+    sees = (i >= j) & (i - j <= tl.load(ages + start + i))
+    log_left = tl.load(log_decays + start + i) - tl.load(log_decays + start + j)
+    left = tl.exp(tl.where(sees, log_left, float("-inf")))
+    tl.store(scores + in_squares, left * tl.dot(tl.load(q + in_keys), keys.T, None, P))
 
-    def step(block: Array, state: Array) -> Array:
-        at = (pl.ds(block * _BLOCK, _BLOCK), slice(None))
-        block_gates = Gates(*(gate[block] for gate in gates))
-        output[at], state = one_block(q[at], k[at], v[at], block_gates, state)
-        return state
+    overlap = tl.where(i > j, tl.load(betas + start + i) * left * tl.dot(keys, keys.T, None, P), 0)
+    inverse = tl.where(i == j, 1.0, tl.where(i ^ j == 1, -overlap, 0))
+    for level in tl.static_range(1, 7):
+        if 1 << level < T:
+            corners = tl.where((i ^ j) >> level == 1, overlap, 0)
+            inverse -= tl.dot(tl.dot(inverse, corners, None, P), inverse, None, P)
+    tl.store(inverses + in_squares, inverse)
 
-    last_state[...] = jax.lax.fori_loop(0, q.shape[0] // _BLOCK, step, first_state[...])
+
+@triton.jit
+def carry_state(
+    length: int,
+    q: tl.tensor,
+    k: tl.tensor,
+    log_decays: tl.tensor,
+    betas: tl.tensor,
+    ages: tl.tensor,
+    inverses: tl.tensor,
+    scores: tl.tensor,
+    v: tl.tensor,
+    first_state: tl.tensor,
+    output: tl.tensor,
+    last_state: tl.tensor,
+    G: tl.constexpr,
+    T: tl.constexpr,
+    E: tl.constexpr,
+    P: tl.constexpr,
+    V: tl.constexpr,
+    STRIP: tl.constexpr,
+) -> None:
+    """Runs a strip of one head's state through a row, T tokens at a time."""
+    head, i = tl.program_id(1).to(tl.int64), tl.arange(0, T)[:, None]
+    columns = tl.program_id(0) * STRIP + tl.arange(0, STRIP)
+    in_state = (head * E + tl.arange(0, E)[:, None]) * V + columns
+    state = tl.load(first_state + in_state)
+    for start in range(0, length, T):
+        tokens, last = head * length + start + i, head * length + start + T - 1
+        log_decay, last_log_decay = tl.load(log_decays + tokens), tl.load(log_decays + last)
+        age, last_age = tl.load(ages + tokens), tl.load(ages + last)
+        state_left = tl.where(age > i, tl.exp(log_decay), 0)
+        left_at_end = tl.where(T - 1 - i <= last_age, tl.exp(last_log_decay - log_decay), 0)
+        state_left_at_end = tl.where(last_age > T - 1, tl.exp(last_log_decay), 0)
+
+        in_keys = (head // G * length + start + i) * E + tl.arange(0, E)
+        in_squares, in_values = tokens * T + tl.arange(0, T), tokens * V + columns
+        keys = tl.load(k + in_keys)
+        errors = tl.load(v + in_values) - state_left * tl.dot(keys, state, None, P)
+        writes = tl.dot(tl.load(inverses + in_squares), tl.load(betas + tokens) * errors, None, P)
+        mixed = state_left * tl.dot(tl.load(q + in_keys), state, None, P)
+        tl.store(output + in_values, tl.dot(tl.load(scores + in_squares), writes, mixed, P))
+        state = tl.dot(keys.T, left_at_end * writes, state_left_at_end * state, P)
+    tl.store(last_state + in_state, state)

@@ -43,6 +43,8 @@ class Routing(NamedTuple):
     tokens: Int[Array, "choices"]
     weights: Float[Array, "choices"]
     counts: Int[Array, "X"]
+    order: Int[Array, "choices"]  # Where each choice lay before sorting.
+    shares: Float[Array, "N A"]  # The weights before sorting, with 0 for other devices' experts.
 
     def tiles(self, height: int, multiple: int = 1) -> Tiles:
         most = len(self.tokens) // height + min(len(self.counts), len(self.tokens))
@@ -63,10 +65,12 @@ def mix_experts(
 ) -> Float[Array, "N D"]:
     """The weighted sum of each token's experts. A choice outside 0 to X - 1 adds nothing."""
     count = experts.gate.weight.shape[1]
-    flat = jnp.where((choices >= 0) & (choices < count), choices, count).ravel()
+    is_local = (choices >= 0) & (choices < count)
+    flat = jnp.where(is_local, choices, count).ravel()
     flat, order = jax.lax.sort_key_val(flat, jnp.arange(flat.size))
     counts = jnp.diff(jnp.searchsorted(flat, jnp.arange(count + 1)))
-    routing = Routing(order // choices.shape[1], weights.ravel()[order], counts)
+    tokens, shares = order // choices.shape[1], jnp.where(is_local, weights, 0)
+    routing = Routing(tokens, weights.ravel()[order], counts, order, shares)
     return implementation(__name__, platform).mix_experts(x, routing, experts)
 
 

@@ -1,80 +1,179 @@
-"""A grouped product in Pallas, which widens 8-bit weights in registers."""
+"""Two grouped products in Triton: the gate and up projections together, then the down projection.
+
+Each choice's result gets a row of its own, and a token's rows are then summed in a fixed order.
+A scatter-add would sum them in a different order on every run.
+"""
 
 import functools
 import math
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.experimental import pallas as pl
-from jax.experimental.pallas import triton
-from jaxtyping import Array, Float
+import jax_triton
+import triton
+import triton.language as tl
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
 
-from jax_pruner.backbones.kernels.experts import (
-    ExpertWeights,
-    Matrices,
-    Routing,
-    Tiles,
-    cpu,
-    mix_in_rounds,
-)
-from jax_pruner.backbones.kernels.numerics import Operand, product, widen_fp8
+from jax_pruner.backbones.kernels.experts import ExpertWeights, Matrices, Routing, Tiles, cpu
+from jax_pruner.backbones.kernels.numerics import Operand, operand
 
-_HEIGHT = 64
+
+class Tiling(NamedTuple):
+    rows: int
+    outputs: int  # Of all the projections that one program computes.
+    input_bytes: int
+    warps: int
+    stages: int
+    swap: bool = False
+    fp8: int = 0
+
+
+def _tiling(x: Operand, routing: Routing, experts: ExpertWeights) -> Tiling:
+    return Tiling(64, 128, 128, 4, 3)
 
 
 def mix_experts(x: Operand, routing: Routing, experts: ExpertWeights) -> Float[Array, "N D"]:
-    if any(size % 32 for size in experts.gate.weight.shape[2:]):  # Too ragged for Triton's tiles.
+    if any(size % 32 for size in experts.gate.weight.shape[2:]):  # Triton's tiles do not divide it.
         return cpu.mix_experts(x, routing, experts)
-    return mix_in_rounds(x, routing, experts, _HEIGHT, _grouped_product)
+    tiling, dtype = _tiling(x, routing, experts), x.values.dtype
+    tiles, in_place = routing.tiles(tiling.rows), jnp.arange(len(routing.order))
+    project = functools.partial(_project, layer=experts.layer, tiles=tiles, tiling=tiling)
+    hidden_type = jnp.float32 if dtype == jnp.int8 else dtype
+    hidden = project(x, routing.tokens, in_place, experts.gate, experts.up, hidden_type)
+    y = project(operand(hidden, dtype), in_place, routing.order, experts.down, None, jnp.float32)
+    # The row of a choice that has no share here was never written, and may hold anything.
+    y, shares = y.reshape(*routing.shares.shape, -1), routing.shares[..., None]
+    terms = jnp.where(shares != 0, y * shares, 0)
+    return functools.reduce(jnp.add, jnp.unstack(terms, axis=1))
 
 
-def _grouped_product(
-    x: Array, matrices: Matrices, layer: Array, tiles: Tiles
-) -> Float[Array, "N O"]:
-    outputs, inputs = matrices.weight.shape[2:]
-    strip = math.gcd(outputs, 128)
-    weight, scale = matrices
-    if (
-        2**31 < weight.size <= 2**32 // weight.dtype.itemsize
-    ):  # Pallas would overflow 32-bit offsets.
-        weight, scale = jax.tree.map(lambda stack: stack[layer][None], (weight, scale))
-        layer = jnp.zeros_like(layer)
-    one_tile = pl.BlockSpec((None,), lambda o, t: (t,))
-    return pl.pallas_call(
-        functools.partial(_kernel, step=math.gcd(inputs, 128 // x.dtype.itemsize)),
-        out_shape=jax.ShapeDtypeStruct((len(x), outputs), jnp.float32),
-        grid=(outputs // strip, len(tiles.size)),
-        in_specs=[
-            pl.BlockSpec((None,), lambda o, t: (0,)),
-            one_tile,
-            one_tile,
-            pl.BlockSpec((_HEIGHT, inputs), lambda o, t: (t, 0)),
-            pl.BlockSpec((*weight.shape[:2], strip, inputs), lambda o, t: (0, 0, o, 0)),
-            None
-            if scale is None
-            else pl.BlockSpec((*scale.shape[:3], strip), lambda o, t: (0, 0, 0, o)),
-        ],
-        out_specs=pl.BlockSpec((_HEIGHT, strip), lambda o, t: (t, o)),
-        compiler_params=triton.CompilerParams(num_warps=4, num_stages=3),
-        name="grouped_product",
-    )(layer[None], tiles.expert, tiles.size, x, weight, scale)
+def _project(
+    x: Operand,
+    sources: Int[Array, "choices"],
+    targets: Int[Array, "choices"],
+    matrices: Matrices,
+    up: Matrices | None,
+    dtype: DTypeLike,
+    layer: Int[Array, ""],
+    tiles: Tiles,
+    tiling: Tiling,
+) -> Float[Array, "choices O"]:
+    """Multiplies each choice's source row by its expert's matrix, and writes its target row.
+
+    With `up`, the result is `silu(x @ matrices) * (x @ up)`.
+    """
+    count, outputs, inputs = matrices.weight.shape[1:]
+    strip = math.gcd(outputs, tiling.outputs // 2 if up else tiling.outputs)
+    unused = jnp.zeros(1)  # The kernel is compiled without the arguments that it does not need.
+    arrays = (*x, *matrices, *(up or matrices))
+    return jax_triton.triton_call(
+        *(unused if array is None else array for array in arrays),
+        sources,
+        targets,
+        layer * count + tiles.expert,
+        tiles.start,
+        tiles.size,
+        kernel=grouped_product,
+        out_type=jax.ShapeDtypeStruct((len(targets), outputs), dtype),
+        grid=(len(tiles.size) * (outputs // strip),),
+        num_warps=tiling.warps,
+        num_stages=tiling.stages,
+        INPUTS=inputs,
+        OUTPUTS=outputs,
+        GATED=up is not None,
+        ROWS=tiling.rows,
+        STRIP=strip,
+        STEP=math.gcd(inputs, tiling.input_bytes // x.values.dtype.itemsize),
+        SWAP=tiling.swap,
+        FP8=tiling.fp8,
+    )
 
 
-def _kernel(*refs: Any, step: int) -> None:
-    layer, expert, size, x, weight, scale, output = refs
-    at, steps = (layer[...], expert[...]), x.shape[1] // step
+@triton.jit
+def grouped_product(
+    x: tl.tensor,
+    x_scale: tl.tensor,
+    weight: tl.tensor,
+    scale: tl.tensor,
+    up_weight: tl.tensor,
+    up_scale: tl.tensor,
+    sources: tl.tensor,
+    targets: tl.tensor,
+    experts: tl.tensor,
+    starts: tl.tensor,
+    sizes: tl.tensor,
+    output: tl.tensor,
+    INPUTS: tl.constexpr,
+    OUTPUTS: tl.constexpr,
+    GATED: tl.constexpr,
+    ROWS: tl.constexpr,
+    STRIP: tl.constexpr,
+    STEP: tl.constexpr,
+    SWAP: tl.constexpr,
+    FP8: tl.constexpr,
+) -> None:
+    """Computes a strip of one tile's outputs. A tile's strips run together, and share its reads."""
+    tile, strip = tl.program_id(0) // (OUTPUTS // STRIP), tl.program_id(0) % (OUTPUTS // STRIP)
+    size = tl.load(sizes + tile)
+    if size == 0:
+        return
+    expert, columns = tl.load(experts + tile).to(tl.int64), strip * STRIP + tl.arange(0, STRIP)
+    choices = tl.load(starts + tile) + tl.minimum(tl.arange(0, ROWS), size - 1)
+    rows = tl.load(sources + choices).to(tl.int64)
+    is_int8: tl.constexpr = x.dtype.element_ty == tl.int8
 
-    def add_inputs(index: Array, total: Array) -> Array:
-        inputs = pl.ds(index * step, step)
-        values = weight[*at, :, inputs]
-        if values.dtype != x.dtype:
-            values = widen_fp8(values).astype(x.dtype)
-        part = product("TI,OI->TO", x[:, inputs], values)
-        if scale is not None:
-            part *= scale[*at, index // (steps // scale.shape[2]), :][None, :]
-        return total + part
+    x += rows[:, None] * INPUTS + tl.arange(0, STEP)
+    in_weight = (expert * OUTPUTS + columns[:, None]) * INPUTS + tl.arange(0, STEP)
+    if SWAP:
+        y = tl.zeros((STRIP, ROWS), tl.int32 if is_int8 else tl.float32)
+    else:
+        y = tl.zeros((ROWS, STRIP), tl.int32 if is_int8 else tl.float32)
+    up = y
+    for start in range(0, INPUTS, STEP):
+        values = tl.load(x + start)
+        in_scale = (expert * (INPUTS // 128) + start // 128) * OUTPUTS + columns
+        y = _add_product(y, values, weight + in_weight + start, scale + in_scale, SWAP, FP8)
+        if GATED:
+            up = _add_product(up, values, up_weight + in_weight + start, up_scale + in_scale, SWAP, FP8)
+    if SWAP:
+        y, up = y.T, up.T
 
-    @pl.when(size[...] > 0)
-    def _() -> None:
-        output[...] = jax.lax.fori_loop(0, steps, add_inputs, jnp.zeros(output.shape))
+    if is_int8:
+        row_scale, in_scale = tl.load(x_scale + rows)[:, None], expert * OUTPUTS + columns
+        y = y * tl.load(scale + in_scale) * row_scale
+        up = up * tl.load(up_scale + in_scale) * row_scale
+    if GATED:
+        y = y * tl.sigmoid(y) * up
+    output += tl.load(targets + choices).to(tl.int64)[:, None] * OUTPUTS + columns
+    tl.store(output, y, mask=tl.arange(0, ROWS)[:, None] < size)
+
+
+@triton.jit
+def _add_product(
+    total: tl.tensor, values: tl.tensor, weight: tl.tensor, scale: tl.tensor, SWAP: tl.constexpr, FP8: tl.constexpr
+) -> tl.tensor:
+    matrix = tl.load(weight)
+    after: tl.constexpr = matrix.dtype == tl.uint8 and FP8 >= 2
+    if matrix.dtype == tl.uint8:  # This is `widen_fp8`, which also suits GPUs that have no FP8.
+        if FP8 % 2:
+            matrix = matrix.to(tl.float8e4nv, bitcast=True).to(tl.float16)
+            factor = tl.load(scale)
+        else:
+            bits = matrix.to(tl.uint16)
+            matrix = (((bits & 0x7F) << 7) | ((bits & 0x80) << 8)).to(tl.float16, bitcast=True)
+            factor = tl.load(scale) * 256
+        if not after:
+            matrix = matrix.to(tl.float32) * factor[:, None]
+        matrix = matrix.to(values.dtype)
+    if after:
+        if SWAP:
+            total += tl.dot(matrix, values.T, None, "ieee") * factor[:, None]
+        else:
+            total += tl.dot(values, matrix.T, None, "ieee") * factor[None, :]
+    elif SWAP:
+        total = tl.dot(matrix, values.T, total, "ieee", out_dtype=total.dtype)
+    else:
+        total = tl.dot(values, matrix.T, total, "ieee", out_dtype=total.dtype)
+    return total
