@@ -17,7 +17,7 @@ class Chip:
     bfloat16_speed: float  # Operations a second.
     int8_speed: float
     link: float  # Bytes a second that it can send to other chips.
-    float32_speed: float = 0.0  # On a TPU, an exact product takes six in bfloat16.
+    float32_speed: float = 0.0  # If 0, a float32 product costs six in bfloat16, as on a TPU.
 
     def speed(self, precision: str) -> float:
         return getattr(self, f"{precision}_speed") or self.bfloat16_speed / 6

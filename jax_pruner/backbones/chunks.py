@@ -1,4 +1,4 @@
-"""Where tokens lie: in their segments, and in the chunks that a long row is run in."""
+"""Tokens' positions in packed segments, and the chunks in which a long row is run."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,29 +9,29 @@ from jaxtyping import Array, Bool, Int
 
 from jax_pruner.backbones.layers.rotary import Angles, Rotary
 
-BLOCK = 128  # Rows are padded to whole blocks, which every kernel's tiles divide.
+BLOCK = 128  # Rows are padded to a multiple of this, which every kernel's tile size divides.
 _CHUNK_STEP = 512
 
 
 class Chunk(NamedTuple):
     """What a layer needs to know about the tokens that it is given."""
 
-    positions: Int[Array, "B T"]  # In the token's segment. Padding is always at 0.
+    positions: Int[Array, "B T"]  # Counted from the start of the segment. Padding is at 0.
     real: Bool[Array, "B T"]  # False for padding.
-    cached: Int[Array, "B"]  # The row's tokens in earlier chunks.
-    kept: Int[Array, "B"]  # The tokens before trailing padding: the next chunk follows these.
+    cached: Int[Array, "B"]  # How many of the row's tokens were in earlier chunks.
+    filled: Int[Array, "B"]  # How many tokens come before the trailing padding.
     angles: Mapping[Rotary, Angles]
     platform: str
 
 
 def segment_positions(segment_ids: Int[Array, "B T"]) -> Int[Array, "B T"]:
-    """Each token's distance from the start of its segment. Padding is always at 0."""
+    """Returns each token's distance from the start of its segment. Padding is always at 0."""
     starts = (segment_ids != jnp.roll(segment_ids, 1, axis=1)) | (segment_ids == 0)
     return distance_from(starts.at[:, 0].set(True))
 
 
 def distance_from(marks: Bool[Array, "B T"]) -> Int[Array, "B T"]:
-    """How far back the latest mark is. Before the first, the distance reaches out of the row."""
+    """Returns the distance back to the nearest mark, as if there were one at index -1 too."""
     index = jnp.arange(marks.shape[1])
     return index - jax.lax.cummax(jnp.where(marks, index, -1), axis=1)
 
@@ -42,7 +42,7 @@ def longest_chunk(platform: str) -> int:
 
 
 def chunk_size(length: int, platform: str) -> int:
-    """Cuts a row into equal chunks, with little padding."""
+    """Returns a size that cuts a row into equal chunks with little padding."""
     count = -(-length // longest_chunk(platform))
     return round_up(length, BLOCK) if count <= 1 else round_up(-(-length // count), _CHUNK_STEP)
 
@@ -51,12 +51,16 @@ def round_up(size: int, step: int) -> int:
     return size + -size % step
 
 
-def append(cache: Array, fresh: Array, cached: Int[Array, "B"]) -> Array:
+def append_to_cache(cache: Array, fresh: Array, cached: Int[Array, "B"]) -> Array:
     """Writes [B, K, T, E] into [B, K, S, E], after what each row has cached."""
     write = jax.vmap(lambda old, new, at: jax.lax.dynamic_update_slice_in_dim(old, new, at, axis=1))
     return write(cache, fresh, cached)
 
 
-def latest(x: Array, length: int, kept: Int[Array, "B"]) -> Array:
-    """The last `length` tokens kept, out of that many old ones and a chunk: [B, K, S, E]."""
-    return jax.vmap(lambda row, at: jax.lax.dynamic_slice_in_dim(row, at, length, axis=1))(x, kept)
+def last_tokens(x: Array, length: int, filled: Int[Array, "B"]) -> Array:
+    """Takes the last `length` tokens before the trailing padding.
+
+    `x` is [B, K, length + T, E]: that many old tokens, followed by a chunk.
+    """
+    take = jax.vmap(lambda row, at: jax.lax.dynamic_slice_in_dim(row, at, length, axis=1))
+    return take(x, filled)

@@ -21,7 +21,7 @@ class AttentionConfig:
     key_size: int
     value_size: int
     rotary: Rotary
-    window: int | None = None  # The keys that a query sees, its own included.
+    window: int | None = None  # How many keys a query sees, its own included.
     sinks: bool = False
     gated: bool = False
     qk_norm: bool = False

@@ -1,4 +1,4 @@
-"""What a backbone costs one device of a mesh: bytes of memory, and a roofline's seconds."""
+"""Estimates a backbone's memory on each device of a mesh, and its speed by a roofline."""
 
 import math
 from collections.abc import Mapping
@@ -11,11 +11,11 @@ from flax import nnx
 from jax_pruner.backbones.accelerators import Chip
 from jax_pruner.backbones.chunks import chunk_size, round_up
 from jax_pruner.backbones.config import AttentionConfig, ExpertsConfig, LayerConfig
-from jax_pruner.backbones.kernels.delta_rule import BLOCKS
+from jax_pruner.backbones.kernels.delta_rule import BLOCK_SIZES
 from jax_pruner.backbones.kernels.experts import ROUND_ROWS
 from jax_pruner.backbones.layers.linear import float_type
 from jax_pruner.backbones.model import Backbone
-from jax_pruner.backbones.sharding import axes_of, ways, weights_of
+from jax_pruner.backbones.sharding import axes_of, shard_count, weights_of
 
 MeshShape = Mapping[str, int]
 
@@ -27,13 +27,13 @@ class Memory(NamedTuple):
 
 
 class Costs:
-    """For rows of `length` tokens, one on each device that has rows of its own."""
+    """The costs of a batch that has one row of `length` tokens for each of the mesh's row slots."""
 
     def __init__(self, backbone: Backbone, length: int, platform: str) -> None:
         self.backbone, self.chunk = backbone, chunk_size(length, platform)
         self.length = round_up(length, self.chunk)
         self.layers = backbone.config.layers[: backbone.depth]
-        self._delta_block = BLOCKS[platform]
+        self._platform = platform
         self._weights = weights_of(backbone)
         sparse = [layer.mlp for layer in self.layers if isinstance(layer.mlp, ExpertsConfig)]
         self._active_share = max((mlp.active / mlp.count for mlp in sparse), default=0.0)
@@ -41,51 +41,51 @@ class Costs:
         self._cache = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(caches))
 
     def divides(self, mesh: MeshShape) -> bool:
-        """Whether a mesh cuts every weight evenly, and between heads."""
+        """Returns whether a mesh splits every weight evenly, without splitting a head."""
         cuts: list[tuple[int, str | None]] = [(x.mixer.key_heads, "heads") for x in self.layers]
         for weight in self._weights.values():
             cuts += zip(weight.shape, axes_of(weight), strict=True)
-        return all(size % ways(axis, mesh) == 0 for size, axis in cuts)
+        return all(size % shard_count(axis, mesh) == 0 for size, axis in cuts)
 
     def memory(self, mesh: MeshShape) -> Memory:
-        weights = sum(_share(w, mesh) * w.dtype.itemsize for w in self._weights.values())
-        # The result, before and after its norm; then the residual stream and the widest layer.
+        weights = sum(_local_size(w, mesh) * w.dtype.itemsize for w in self._weights.values())
+        # Count the result before and after its norm, the residual stream, and the widest layer.
         floats = (2 * self.length + 4 * self.chunk) * self.backbone.config.width
         floats += max(self._working_floats(layer, mesh) for layer in set(self.layers))
-        return Memory(weights, self._cache // ways("heads", mesh), 4 * floats)
+        return Memory(weights, self._cache // shard_count("heads", mesh), 4 * floats)
 
     def tokens_per_second(self, mesh: MeshShape, chip: Chip) -> float:
-        """For the whole mesh. Each kind of work runs at the peak of whatever bounds it."""
+        """Returns the whole mesh's speed if all work ran at the chip's peak rate or bandwidth."""
         precision, width = self.backbone.precision, self.backbone.config.width
         speed, float_speed = chip.speed(precision), chip.speed(float_type(precision))
         seconds = 0.0
         for path, weight in self._weights.items():
             if path.startswith("layers."):
-                size, tokens = _share(weight, mesh), float(self.chunk)
+                size, tokens = _local_size(weight, mesh), float(self.chunk)
                 if ".experts." in path:
                     tokens *= mesh["expert"] * self._active_share
                 is_matrix = path.endswith(".weight") and len(weight.shape) > 2
                 computing = is_matrix * 2 * size * tokens / speed
                 seconds += max(computing, size * weight.dtype.itemsize / chip.bandwidth)
         for layer in self.layers:
-            mixing = self._mixing_seconds(layer, chip, float_speed) / ways("heads", mesh)
+            mixing = self._mixing_seconds(layer, chip, float_speed) / shard_count("heads", mesh)
             seconds += self.chunk * (mixing + self._sent_bytes(layer, mesh) * width / chip.link)
-        return ways("rows", mesh) * self.chunk / seconds
+        return shard_count("rows", mesh) * self.chunk / seconds
 
     def _mixing_seconds(self, layer: LayerConfig, chip: Chip, float_speed: float) -> float:
-        """Attention or the delta rule, for an average token of a row that is one segment."""
+        """Returns the time of attention or the delta rule for an average token of a full row."""
         mixer = layer.mixer
         key, value = mixer.key_size, mixer.value_size
         if isinstance(mixer, AttentionConfig):
             keys = min(self.length / 2, mixer.window or math.inf)
             return 2 * mixer.heads * keys * (key + value) / float_speed
-        block = self._delta_block
+        block = BLOCK_SIZES[self._platform]
         inverting = 2 * (math.log2(block) - 1) * block**2
         products = 3 * key * value + 2 * block * (key + value) + inverting
         return 2 * mixer.heads * products / chip.speed("float32")
 
     def _sent_bytes(self, layer: LayerConfig, mesh: MeshShape) -> float:
-        """For each token and unit of width: two all-reduces, and a round trip to the experts."""
+        """Counts two all-reduces and a round trip to the experts, per token and unit of width."""
         sent = 2 * 4 * 2 * (1 - 1 / mesh["tensor"])
         if isinstance(layer.mlp, ExpertsConfig):
             sent += (mesh["expert"] - 1) * (np.dtype(self.backbone.precision).itemsize + 4)
@@ -95,16 +95,20 @@ class Costs:
         mixer, mlp, width = layer.mixer, layer.mlp, self.backbone.config.width
         sizes = mixer.key_size + mixer.value_size
         mixing = 4 * self.chunk * mixer.heads * sizes
-        if isinstance(mixer, AttentionConfig) and not mixer.window:  # Its cache is taken out.
+        if isinstance(mixer, AttentionConfig) and not mixer.window:  # Its cache is copied.
             itemsize = np.dtype(float_type(self.backbone.precision)).itemsize
             mixing += self.length * mixer.key_heads * sizes * itemsize // 2
         if isinstance(mlp, ExpertsConfig):
-            shared = 2 * mesh["expert"] * self.chunk * width
-            feeding = shared + ROUND_ROWS * (3 * width + 3 * mlp.width)
+            tokens = mesh["expert"] * self.chunk
+            feeding = 2 * tokens * width
+            if self._platform == "gpu":  # It keeps a row for every choice.
+                feeding += tokens * mlp.active * (width + mlp.width)
+            else:
+                feeding += ROUND_ROWS * (3 * width + 3 * mlp.width)
         else:
-            feeding = 3 * self.chunk * mlp.width // ways("inner", mesh)
-        return max(mixing // ways("heads", mesh), feeding)
+            feeding = 3 * self.chunk * mlp.width // shard_count("inner", mesh)
+        return max(mixing // shard_count("heads", mesh), feeding)
 
 
-def _share(weight: nnx.Param, mesh: MeshShape) -> int:
-    return math.prod(weight.shape) // math.prod(ways(axis, mesh) for axis in weight.axes)
+def _local_size(weight: nnx.Param, mesh: MeshShape) -> int:
+    return math.prod(weight.shape) // math.prod(shard_count(axis, mesh) for axis in weight.axes)

@@ -18,7 +18,7 @@ _VALUES = np.arange(256, dtype=np.uint8).view(DTYPE).astype(np.float32)
 def read_floats(
     checkpoint: Checkpoint, name: str, shape: tuple[int, ...], part: Part, mixer: object = None
 ) -> np.ndarray:
-    """Part of a tensor's real values. A weight is quantised exactly when it has a scale."""
+    """Reads part of a tensor as floats. A weight counts as quantised if it has a scale."""
     tensor = checkpoint.read(name, shape, part)
     if name + SCALE_SUFFIX not in checkpoint.names:
         if tensor.dtype.itemsize == 1:
@@ -32,7 +32,7 @@ def read_floats(
 def row_scales(
     checkpoint: Checkpoint, name: str, shape: tuple[int, ...], mixer: object = None
 ) -> Float[np.ndarray, "O blocks"]:
-    """The scales of each of a weight's rows. `mixer` is the config of its layer's mixer."""
+    """Returns the scales for each row of a weight. `mixer` is its layer's attention config."""
     if len(shape) != 2:
         raise PrunerError(f"{checkpoint.name}: {name} has a scale but is not a matrix")
     module, _, projection = name.removesuffix(".weight").rpartition(".")
@@ -50,8 +50,8 @@ def _shared_scales(
 ) -> Float[np.ndarray, "K E+V blocks"] | None:
     """MiMo's global layers were quantised with each head's key rows and value rows joined.
 
-    A block then straddles the two, and its scale is filed with the keys'. That shows as more
-    rows of key scales than ordinary blocks would need: 8, not 6.
+    One block then covers rows of both, and its scale is stored with the keys' scales. Such a
+    layer has 8 rows of key scales where ordinary blocks need 6. Returns None for other layers.
     """
     key_name, value_name = (f"{module}.{x}_proj.weight{SCALE_SUFFIX}" for x in "kv")
     heads, key_blocks = config.key_heads, _blocks(config.key_size)

@@ -1,6 +1,6 @@
 """Fills a backbone from its checkpoint, refusing anything that does not fit exactly.
 
-A host reads only what its own devices hold, and hands it over a slab at a time.
+A host reads only its own devices' shares of each weight, and sends them in slabs of bounded size.
 """
 
 import functools
@@ -31,7 +31,7 @@ from jax_pruner.errors import PrunerError
 from jax_pruner.hub import ModelFiles
 from jax_pruner.progress import progress_bar
 
-_SLAB_BYTES = 256 * 1024 * 1024  # Or one layer's share of one parameter, if that is more.
+_SLAB_BYTES = 256 * 1024 * 1024  # A slab always holds at least one layer of a parameter.
 _READERS = 8
 
 
@@ -65,7 +65,7 @@ def load_backbone(
 
 
 def describe(files: ModelFiles, precision: Precision, layer: int | None = None) -> Backbone:
-    """A backbone without its weights, from the config alone."""
+    """Builds a backbone without weights, from the config alone."""
     if precision not in get_args(Precision):
         raise PrunerError(f"precision {precision!r} is not one of {', '.join(get_args(Precision))}")
     config = read_config(files.json("config.json"))
@@ -106,7 +106,7 @@ def _fill(backbone: Backbone, checkpoint: Checkpoint, mesh: Mesh) -> None:
 def _read_shards(
     checkpoint: Checkpoint, source: Source, sharding: Sharding, pool: Executor
 ) -> list[list[jax.Array]]:
-    """For each local device, its share of a weight and, if there is one, of its scale."""
+    """Reads each local device's share of a weight, and of its scale if it has one."""
     shape = source.weight.shape
     holders = defaultdict(list)  # A share that several devices hold is read once.
     for device, index in sharding.addressable_devices_indices_map(shape).items():

@@ -15,14 +15,14 @@ from jax_pruner.backbones import sharding
 from jax_pruner.backbones.chunks import BLOCK, Chunk, chunk_size, round_up, segment_positions
 from jax_pruner.backbones.compiling import tuned_jit
 from jax_pruner.backbones.config import AttentionConfig, BackboneConfig, Precision
-from jax_pruner.backbones.layers.decoder import Caches, LayerStack
 from jax_pruner.backbones.layers.linear import float_type
 from jax_pruner.backbones.layers.norm import RMSNorm, unit_rms
+from jax_pruner.backbones.layers.stack import Caches, LayerStack
 from jax_pruner.errors import PrunerError
 
 
 class Past(NamedTuple):
-    """What earlier tokens left behind: keys and values, convolution inputs, recurrent states."""
+    """The caches of tokens already read: keys and values, convolution inputs, recurrent states."""
 
     lengths: Int[ArrayLike, "B"]
     caches: Caches
@@ -58,19 +58,19 @@ class Backbone(nnx.Module):
 
     @property
     def parallel_rows(self) -> int:
-        """The rows that run side by side. Other batches are padded to a multiple of this."""
-        return 1 if self.mesh is None else sharding.ways("rows", self.mesh.shape)
+        """The number of rows that the mesh runs at once. Batches are padded to a multiple of it."""
+        return 1 if self.mesh is None else sharding.shard_count("rows", self.mesh.shape)
 
     @property
     def spans_hosts(self) -> bool:
-        """If so, every host must make the same calls with the same tokens."""
+        """Whether the mesh covers several hosts, which must then all make the same calls."""
         return isinstance(self.mesh, Mesh) and self.mesh.is_multi_process
 
     @tuned_jit
     def __call__(
         self, token_ids: Int[ArrayLike, "B T"], segment_ids: Int[ArrayLike, "B T"] | None = None
     ) -> Float[Array, "B T D"]:
-        """The states after layer `depth`, through the final norm if that is the model's last.
+        """Returns the states after layer `depth`. The model's last layer also gets the final norm.
 
         Tokens attend within their run of equal `segment_ids`; 0 marks padding.
         """
@@ -83,9 +83,9 @@ class Backbone(nnx.Module):
         segment_ids: Int[ArrayLike, "B T"],
         layers: Sequence[int],
     ) -> Float[Array, "L B T D"]:
-        """What heads are given: the last layer through the final norm, others at unit RMS.
+        """Returns the states that heads are given. `layers` must ascend and end at `depth`.
 
-        `layers` ascend and end at `depth`.
+        The model's last layer gets the final norm, and any other is scaled to unit RMS.
         """
         if list(layers) != [*(n for n in range(1, self.depth) if n in layers), self.depth]:
             raise PrunerError(f"layers {list(layers)} must ascend and end at {self.depth}")
@@ -97,10 +97,10 @@ class Backbone(nnx.Module):
         past: Past | None = None,
         lengths: Int[ArrayLike, "B"] | None = None,
     ) -> tuple[Float[Array, "B T D"], Past]:
-        """Continues each row from `past`: layer `depth` as `read` gives it, and the new past.
+        """Continues each row from `past`. Returns the new tokens' states and the new past.
 
-        A row's tokens after its `lengths` are padding. The old past stays valid, so a history
-        can be continued in several ways.
+        The states are those of layer `depth`, as `read` gives them. A row's tokens after its
+        `lengths` are padding. The old past stays valid, so it can be continued in several ways.
         """
         ids = np.asarray(token_ids)
         rows, length = ids.shape
@@ -127,7 +127,7 @@ class Backbone(nnx.Module):
     ) -> tuple[Float[Array, "B T D"], Caches]:
         rows = round_up(len(lengths), self.parallel_rows)
         room = self.layers.empty_caches(rows, capacity)
-        caches = room if caches is None else jax.tree.map(_grown, caches, room)
+        caches = room if caches is None else jax.tree.map(_padded_like, caches, room)
         past = Past(jnp.pad(lengths, (0, rows - len(lengths))), caches)
         states, past = self._prefill(tokens, past, [self.depth])
         return self._normalise(states)[0], past.caches
@@ -158,7 +158,7 @@ class Backbone(nnx.Module):
                 mesh=self.mesh,
                 in_specs=(weight_specs, spec("rows"), past_spec),
                 out_specs=(spec(None, "rows"), past_spec),
-                check_vma=False,  # Pallas calls do not say how their results vary.
+                check_vma=False,  # Custom kernels do not say how their results vary by device.
             )
         states, past = run(weights, tokens, past)
         return states[:, :rows, :length], past
@@ -166,7 +166,7 @@ class Backbone(nnx.Module):
     def _in_chunks(
         self, tokens: _Tokens, past: Past | None, layers: Sequence[int], size: int
     ) -> tuple[Float[Array, "L B T D"], Past | None]:
-        """Only the caches and the result grow with a row's length."""
+        """Runs a long row chunk by chunk, so only the caches and the result grow with it."""
         rows, length = tokens.ids.shape
         start = past
         if start is None:
@@ -189,12 +189,12 @@ class Backbone(nnx.Module):
         mixers = dict.fromkeys(layer.mixer for layer in self.config.layers[: self.depth])
         rotaries = [mixer.rotary for mixer in mixers if isinstance(mixer, AttentionConfig)]
         angles = {rotary: rotary.angles(positions) for rotary in rotaries}
-        kept = jnp.max(real * jnp.arange(1, ids.shape[1] + 1), axis=1)
-        chunk = Chunk(positions, real, jnp.asarray(past.lengths), kept, angles, self.platform)
+        filled = jnp.max(real * jnp.arange(1, ids.shape[1] + 1), axis=1)
+        chunk = Chunk(positions, real, jnp.asarray(past.lengths), filled, angles, self.platform)
         x = self.embed_tokens[...].at[ids].get(mode="fill")  # An unknown id gives NaN, not a guess.
         x = sharding.gather_width(x, "embedding").astype(jnp.float32)
         states, caches = self.layers(x, chunk, past.caches, layers)
-        return Past(chunk.cached + kept, caches), states
+        return Past(chunk.cached + filled, caches), states
 
 
 def _packed(token_ids: ArrayLike, segment_ids: ArrayLike | None) -> _Tokens:
@@ -203,7 +203,7 @@ def _packed(token_ids: ArrayLike, segment_ids: ArrayLike | None) -> _Tokens:
     return _Tokens(ids, segment_positions(segments), segments != 0)
 
 
-def _grown(cache: Array, room: Array) -> Array:
+def _padded_like(cache: Array, room: Array) -> Array:
     sizes = zip(cache.shape, room.shape, strict=True)
     return jnp.pad(cache, [(0, max(0, wanted - size)) for size, wanted in sizes])
 

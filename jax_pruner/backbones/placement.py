@@ -1,4 +1,4 @@
-"""From the devices that are present to the mesh that a backbone is loaded on."""
+"""Builds the mesh that a backbone is loaded on, from the devices that are present."""
 
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ from jax_pruner.errors import PrunerError
 def present_hardware() -> Slice:
     device, local = jax.local_devices()[0], jax.local_device_count()
     chip = {chip.device_kind: chip for chip in CHIPS.values()}.get(device.device_kind)
-    if chip is None:  # A v5p's speeds stand in, only to rank one mesh against another.
+    if chip is None:  # Unknown chips borrow a v5p's speeds, which serve only to rank meshes.
         memory = (device.memory_stats() or {}).get("bytes_limit") or host_memory() / local
         chip = replace(CHIPS["v5p"], name=device.device_kind, device_kind="", memory=memory)
     return Slice(chip, jax.device_count(), local, kernel_platform(device))
@@ -40,7 +40,7 @@ def choose_mesh(name: str, backbone: Backbone) -> Mesh:
 
 
 def make_mesh(shape: MeshShape, devices: list[jax.Device]) -> Mesh:
-    """Devices go host by host, so the innermost axes talk within a host."""
+    """Orders the devices by host, so that the innermost axes communicate within a host."""
     ordered = sorted(devices, key=lambda device: (device.process_index, device.id))
     grid = np.array(ordered).reshape([shape[axis] for axis in MESH_AXES])
     return Mesh(grid, MESH_AXES, axis_types=(AxisType.Auto,) * len(MESH_AXES))

@@ -15,7 +15,7 @@ _USABLE = 0.92  # The rest is left for the runtime, the compiled program and the
 class Plan:
     hardware: Slice
     mesh: MeshShape
-    spans_hosts: bool  # If not, each host has a mesh of its own.
+    spans_hosts: bool  # If False, each host has a mesh of its own.
     length: int
     memory: Memory  # On each chip.
     tokens_per_second: float  # On the whole slice. A roofline: real runs are slower.
@@ -38,9 +38,9 @@ class Plan:
 
 
 def plan(backbone: Backbone, hardware: Slice, length: int = USUAL_LENGTH) -> Plan:
-    """The fastest mesh that fits, on one host if any does; or else the one that comes nearest.
+    """Returns the fastest mesh that fits, or the one that needs least memory if none does.
 
-    Hosts with meshes of their own never wait for each other, which no roofline shows.
+    A mesh on one host is always preferred, because hosts then never wait for each other.
     """
     length = min(length, backbone.config.max_positions)
     costs = Costs(backbone, length, hardware.platform)
@@ -51,7 +51,7 @@ def plan(backbone: Backbone, hardware: Slice, length: int = USUAL_LENGTH) -> Pla
             spans_hosts = chips > hardware.chips_per_host
             plans.append(Plan(hardware, mesh, spans_hosts, length, costs.memory(mesh), speed))
         if fitting := [option for option in plans if option.fits]:
-            # Estimates within a rounding error go to the first, which shards least.
+            # Rounding makes near-equal estimates tie, and the first of them shards least.
             return max(fitting, key=lambda option: float(f"{option.tokens_per_second:.6g}"))
     return min(plans, key=lambda option: sum(option.memory))
 

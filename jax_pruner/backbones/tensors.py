@@ -1,4 +1,4 @@
-"""Which checkpoint tensors fill which parameter.
+"""Maps each parameter to the checkpoint tensors that fill it.
 
 Modules are named as in the checkpoints, so only the exceptions are listed.
 """
@@ -26,7 +26,7 @@ class Source(NamedTuple):
     weight: nnx.Param
     scale: nnx.Param | None  # Filled along with an 8-bit weight.
     names: np.ndarray  # Of shape [], [layers] or [layers, experts].
-    mixer: object  # The config of its layers' mixer.
+    mixer: object  # The config of its layers' attention or delta net.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -55,7 +55,7 @@ def sources(backbone: Backbone) -> list[Source]:
 
 
 def tensor_shapes(backbone: Backbone) -> dict[str, tuple[int, ...]]:
-    """Every tensor that a backbone reads, FP8 scales aside, without the `model.` prefix."""
+    """Returns each tensor that a backbone reads, except FP8 scales. Names lack `model.`."""
     return {name: source.shape for source in sources(backbone) for name in source.names.flat}
 
 

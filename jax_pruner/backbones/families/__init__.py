@@ -1,4 +1,4 @@
-"""From a Hugging Face config.json to an architecture: one short reader per family."""
+"""Turns a Hugging Face config.json into an architecture, with one short reader per family."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 from jax_pruner.backbones import fp8
 from jax_pruner.backbones.config import AttentionConfig, BackboneConfig, ExpertsConfig
 from jax_pruner.backbones.families import llama, mimo, qwen, qwen3_next
-from jax_pruner.backbones.families.settings import Settings
+from jax_pruner.backbones.families.config_file import ConfigFile
 from jax_pruner.errors import PrunerError
 
-# For each model_type: how its class names start, and its reader.
+# Each model_type has a prefix for its class names in transformers, and a reader.
 FAMILIES = {
     "llama": ("Llama", llama.read),
     "qwen2": ("Qwen2", qwen.read_qwen2),
@@ -21,8 +21,8 @@ FAMILIES = {
 
 
 def read_config(config: Mapping[str, Any]) -> BackboneConfig:
-    """Refuses, by name, whatever would change the mathematics and is not implemented."""
-    settings = Settings(config)
+    """Raises an error that names any setting whose mathematics is not implemented."""
+    settings = ConfigFile(config)
     family = settings.get("model_type", str)
     if family not in FAMILIES:
         known = ", ".join(FAMILIES)
@@ -61,7 +61,7 @@ def read_config(config: Mapping[str, Any]) -> BackboneConfig:
     )
 
 
-def _is_fp8(settings: Settings) -> bool:
+def _is_fp8(settings: ConfigFile) -> bool:
     if "quantization_config" not in settings:
         return False
     scheme = settings.section("quantization_config")

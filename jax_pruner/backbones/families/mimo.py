@@ -10,11 +10,11 @@ from jax_pruner.backbones.config import (
     MLPConfig,
     NormConfig,
 )
-from jax_pruner.backbones.families.settings import Architecture, Settings
+from jax_pruner.backbones.families.config_file import Architecture, ConfigFile
 from jax_pruner.errors import PrunerError
 
 
-def read(settings: Settings) -> Architecture:
+def read(settings: ConfigFile) -> Architecture:
     settings.allow("scoring_func", "sigmoid")
     settings.allow("topk_method", "noaux_tc")
     settings.allow("n_group", 1)
@@ -50,7 +50,7 @@ def read(settings: Settings) -> Architecture:
     ]
 
 
-def _attention(settings: Settings, slides: bool) -> AttentionConfig:
+def _attention(settings: ConfigFile, slides: bool) -> AttentionConfig:
     def size(key: str, growth: int = 1) -> int:
         whole = settings.size(key)
         return settings.size(f"swa_{key}", growth * whole) if slides else whole
@@ -82,17 +82,17 @@ def _attention(settings: Settings, slides: bool) -> AttentionConfig:
     )
 
 
-def _window(settings: Settings) -> int:
-    """SGLang, which the paper's heads were trained on, reads the Hub's size as earlier keys."""
+def _window(settings: ConfigFile) -> int:
+    """The Hub's size omits the query's own key, as it does in SGLang, which the paper used."""
     if "sliding_window_size" in settings:
         return settings.size("sliding_window_size") + 1
     return settings.size("sliding_window", 129)
 
 
 def _flags(
-    settings: Settings, keys: tuple[str, str], names: list[str], usual: list[int]
+    settings: ConfigFile, keys: tuple[str, str], names: list[str], usual: list[int]
 ) -> list[int]:
-    """A 0 or 1 for each layer, from the Hub's list of flags or transformers' list of names."""
+    """Returns 0 or 1 for each layer, from the Hub's flags or from transformers' names."""
     hub_key, key = keys
     flags = settings.per_layer(hub_key, [0, 1], usual)
     named = settings.per_layer(key, names, [names[int(flag)] for flag in flags])

@@ -3,27 +3,27 @@
 from dataclasses import replace
 
 from jax_pruner.backbones.config import AttentionConfig, ExpertsConfig, LayerConfig, MLPConfig
-from jax_pruner.backbones.families.settings import Architecture, Settings
+from jax_pruner.backbones.families.config_file import Architecture, ConfigFile
 
 
-def read_qwen2(settings: Settings) -> Architecture:
+def read_qwen2(settings: ConfigFile) -> Architecture:
     return _dense(settings, settings.attention(qkv_bias=True, output_bias=False))
 
 
-def read_qwen3(settings: Settings) -> Architecture:
+def read_qwen3(settings: ConfigFile) -> Architecture:
     return _dense(settings, settings.attention(usual_size=128, qk_norm=True))
 
 
-def read_qwen3_moe(settings: Settings) -> Architecture:
+def read_qwen3_moe(settings: ConfigFile) -> Architecture:
     attention = settings.attention(qk_norm=True, window=_window(settings))
     mlps = sparse_mlps(settings, usually_normalised=False)
     return settings.norm(), [LayerConfig(attention, mlp) for mlp in mlps]
 
 
 def sparse_mlps(
-    settings: Settings, usually_normalised: bool, shared_width: int | None = None
+    settings: ConfigFile, usually_normalised: bool, shared_width: int | None = None
 ) -> list[MLPConfig | ExpertsConfig]:
-    """Experts in every `decoder_sparse_step`th layer, except in `mlp_only_layers`."""
+    """Gives experts to every `decoder_sparse_step`th layer that is not in `mlp_only_layers`."""
     experts = ExpertsConfig(
         count=settings.size("num_experts", settings.values.get("num_local_experts")),
         active=settings.size("num_experts_per_tok"),
@@ -39,7 +39,7 @@ def sparse_mlps(
     ]
 
 
-def _dense(settings: Settings, attention: AttentionConfig) -> Architecture:
+def _dense(settings: ConfigFile, attention: AttentionConfig) -> Architecture:
     mixers = {"full_attention": attention}
     usual = ["full_attention"] * len(settings.layers)
     if window := _window(settings):
@@ -51,6 +51,6 @@ def _dense(settings: Settings, attention: AttentionConfig) -> Architecture:
     return settings.norm(), [LayerConfig(mixers[kind], mlp) for kind in kinds]
 
 
-def _window(settings: Settings) -> int | None:
+def _window(settings: ConfigFile) -> int | None:
     slides = settings.get("use_sliding_window", bool, False)
     return settings.size("sliding_window") if slides else None

@@ -1,11 +1,11 @@
 """Qwen3-Next and Qwen3-Coder-Next: gated delta nets between gated attention, and experts."""
 
 from jax_pruner.backbones.config import AttentionConfig, DeltaNetConfig, LayerConfig
+from jax_pruner.backbones.families.config_file import Architecture, ConfigFile
 from jax_pruner.backbones.families.qwen import sparse_mlps
-from jax_pruner.backbones.families.settings import Architecture, Settings
 
 
-def read(settings: Settings) -> Architecture:
+def read(settings: ConfigFile) -> Architecture:
     settings.allow("use_sliding_window", False)
     mixers: dict[str, AttentionConfig | DeltaNetConfig] = {
         "full_attention": settings.attention(

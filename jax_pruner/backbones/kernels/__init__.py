@@ -1,7 +1,7 @@
-"""One function per operation, which picks the best implementation for the device.
+"""The costly operations, each as one function that picks the implementation for the device.
 
 Each operation is a folder with a `cpu`, `gpu` and `tpu` module. Only the one in use is imported,
-so a CPU never pays for Pallas.
+so a CPU loads neither Pallas nor Triton.
 """
 
 import importlib.util
@@ -16,7 +16,7 @@ def implementation(operation: str, platform: str) -> ModuleType:
 
 
 def kernel_platform(device: Any) -> str:
-    """The CPU's kernels are plain JAX, so they also serve devices that Pallas does not."""
+    """The CPU's kernels are plain JAX, so they also serve devices with no kernels of their own."""
     if device.platform == "gpu":
         major = str(getattr(device, "compute_capability", "")).partition(".")[0]
         if not major.isdigit() or int(major) < 8:

@@ -1,4 +1,4 @@
-"""Products and rounding, as every layer and kernel does them."""
+"""The matrix products, rounding and padding that layers and kernels share."""
 
 import contextlib
 from typing import Any, NamedTuple
@@ -22,14 +22,14 @@ class Operand(NamedTuple):
 
 
 def operand(x: Float[Array, "... I"], dtype: DTypeLike, axis: str | None = None) -> Operand:
-    """If I is sharded along `axis`, devices agree on the scale, so a mesh changes no rounding."""
+    """Rounds activations to `dtype`. Devices that split them along `axis` use the same scale."""
     if dtype != jnp.dtype("int8"):
         return Operand(x.astype(dtype), None)
     return Operand(*quantise(x, max_over(jnp.abs(x).max(axis=-1, keepdims=True), axis)))
 
 
 def quantise(x: Any, largest: Any) -> tuple[Any, Any]:
-    """Symmetric int8 and its scale, for a float32 array of either NumPy or JAX."""
+    """Returns symmetric int8 values and their scale. Takes float32 arrays of NumPy or JAX."""
     largest = largest.clip(min=1e-30)
     return (x * (127 / largest)).round().astype("int8"), largest * (1 / 127)
 
@@ -42,7 +42,7 @@ def widen_fp8(bits: UInt8[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 
 def product(formula: str, a: Array, b: Array) -> Float[Array, "..."]:
-    """An einsum summed in 32 bits. Float32 operands stay exact, which a TPU's default is not."""
+    """An einsum summed in 32 bits. It stops accelerators from rounding float32 operands."""
     total = jnp.int32 if a.dtype == jnp.int8 else jnp.float32
     with exact_for(a.dtype):
         return jnp.einsum(formula, a, b, preferred_element_type=total).astype(jnp.float32)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from jax_pruner.backbones.chunks import BLOCK, Chunk, append, latest, round_up
+from jax_pruner.backbones.chunks import BLOCK, Chunk, append_to_cache, last_tokens, round_up
 from jax_pruner.backbones.compiling import unfused
 from jax_pruner.backbones.config import AttentionConfig, NormConfig, Precision
 from jax_pruner.backbones.kernels.attention import Visibility, attend
@@ -53,7 +53,7 @@ class Attention(nnx.Module):
         q, k = rotate(q, angles) * config.key_size**-0.5, rotate(k, angles)
 
         fresh = KeyValues(*(x.astype(self.dtype).swapaxes(1, 2) for x in (k, v)))
-        seen, offset, cache = self._remember(fresh, chunk, cache)
+        seen, offset, cache = self._update_cache(fresh, chunk, cache)
         visible = Visibility(offset, chunk.positions, config.window)
         sinks = None if self.attention_sink_bias is None else self.attention_sink_bias[...]
         mixed = attend(q.astype(self.dtype), *seen, visible, sinks, chunk.platform)
@@ -69,16 +69,18 @@ class Attention(nnx.Module):
         sizes = (config.key_size, config.value_size)
         return KeyValues(*(jnp.zeros((*shape, size), self.dtype) for size in sizes))
 
-    def _remember(
+    def _update_cache(
         self, fresh: KeyValues, chunk: Chunk, cache: KeyValues | None
     ) -> tuple[KeyValues, Array, KeyValues | None]:
-        """The keys to attend to, where the fresh ones start among them, and the next cache."""
+        """Returns the keys to attend to, the index of the first fresh one, and the new cache."""
         if cache is None:
             return fresh, jnp.zeros_like(chunk.cached), None
         if self.config.window is None:
-            cache = jax.tree.map(lambda old, new: append(old, new, chunk.cached), cache, fresh)
+            cache = jax.tree.map(
+                lambda old, new: append_to_cache(old, new, chunk.cached), cache, fresh
+            )
             return cache, chunk.cached, cache
         length = cache.keys.shape[2]
         seen = jax.tree.map(lambda old, new: jnp.concatenate([old, new], axis=2), cache, fresh)
-        cache = jax.tree.map(lambda x: latest(x, length, chunk.kept), seen)
+        cache = jax.tree.map(lambda x: last_tokens(x, length, chunk.filled), seen)
         return seen, jnp.full_like(chunk.cached, length), cache

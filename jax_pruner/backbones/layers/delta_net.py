@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from jax_pruner.backbones.chunks import Chunk, distance_from, latest
+from jax_pruner.backbones.chunks import Chunk, distance_from, last_tokens
 from jax_pruner.backbones.compiling import unfused
 from jax_pruner.backbones.config import DeltaNetConfig, NormConfig, Precision
 from jax_pruner.backbones.kernels.delta_rule import Gates, delta_rule
@@ -22,7 +22,7 @@ class Recurrence(NamedTuple):
 
 
 class Convolution(nnx.Module):
-    """Causal, each channel by itself, and blind to what lies before a token's segment."""
+    """A causal depthwise convolution that does not look past the start of a token's segment."""
 
     def __init__(self, config: DeltaNetConfig) -> None:
         self.key_heads, self.key_width = config.key_heads, config.key_heads * config.key_size
@@ -47,7 +47,7 @@ class Convolution(nnx.Module):
 
 
 class GatedDeltaNet(nnx.Module):
-    """Both input projections are grouped by key head, and so is everything that is sharded."""
+    """The checkpoint groups both input projections by key head, so a mesh splits them by it."""
 
     def __init__(
         self, config: DeltaNetConfig, width: int, norm: NormConfig, precision: Precision
@@ -79,7 +79,7 @@ class GatedDeltaNet(nnx.Module):
 
         mixed, state = delta_rule(q, k, v, self._gates(x, chunk), state, chunk.platform)
         mixed = self.norm(mixed).swapaxes(1, 2).reshape(z.shape) * jax.nn.silu(z)
-        cache = cache and Recurrence(latest(qkv.swapaxes(1, 2), history, chunk.kept), state)
+        cache = cache and Recurrence(last_tokens(qkv.swapaxes(1, 2), history, chunk.filled), state)
         return self.out_proj(mixed.reshape(rows, length, -1)), cache
 
     def empty_cache(self, rows: int, capacity: int) -> Recurrence:
@@ -92,7 +92,7 @@ class GatedDeltaNet(nnx.Module):
         )
 
     def _gates(self, x: Float[Array, "B T D"], chunk: Chunk) -> Gates:
-        """Padding neither writes, decays nor clears, so a later chunk can carry on past it."""
+        """Padding gets gates that leave the state unchanged, so a later chunk can continue it."""
         tokens, group = x.shape[:2], self.config.heads // self.config.key_heads
         projected = self.in_proj_ba(x).reshape(*tokens, -1, 2, group)
         b, a = (projected[..., part, :].reshape(*tokens, -1) for part in (0, 1))

@@ -1,4 +1,4 @@
-"""A mixture of experts: a router, the routed experts, and perhaps one that all tokens share."""
+"""A mixture of experts: a router, the routed experts, and an optional shared expert."""
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from jax_pruner.backbones.sharding import local_index, parameter, return_tokens,
 
 
 class Router(nnx.Module):
-    """Always exact float32: rounding here would change which experts run."""
+    """Chooses each token's experts. It uses float32, as rounding would change the choice."""
 
     def __init__(self, config: ExpertsConfig, width: int) -> None:
         self.config = config
@@ -28,9 +28,9 @@ class Router(nnx.Module):
         config, logits = self.config, product("ND,XD->NX", x, self.weight[...])
         if self.e_score_correction_bias is None:
             best, choices = jax.lax.top_k(logits, config.active)
-            rivals = best if config.normalise else logits  # The softmax needs no others.
+            rivals = best if config.normalise else logits  # Normalising cancels the rest.
             weights = jnp.exp(best - jax.nn.logsumexp(rivals, axis=-1, keepdims=True))
-        else:  # The bias decides who is chosen, but not how much each counts.
+        else:  # The bias affects which experts are chosen, but not their weights.
             scores = jax.nn.sigmoid(logits)
             _, choices = jax.lax.top_k(scores + self.e_score_correction_bias[...], config.active)
             weights = jnp.take_along_axis(scores, choices, axis=-1)
@@ -67,7 +67,7 @@ class Experts(nnx.Module):
         self.down_proj = ExpertProjection(config.count, config.width, width, precision, is_fp8)
 
     def of_layer(self, layer: Int[Array, ""]) -> ExpertWeights:
-        """What stands in for this module when one layer is taken from a stack."""
+        """Returns the whole stack with a layer's index, since slicing it would copy the layer."""
         projections = (self.gate_proj, self.up_proj, self.down_proj)
         gate, up, down = (projection.matrices for projection in projections)
         return ExpertWeights(gate, up, down, layer)

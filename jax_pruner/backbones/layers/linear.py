@@ -41,5 +41,5 @@ class Linear(nnx.Module):
 
 
 def float_type(precision: Precision) -> Precision:
-    """The type of what is never quantised: the token table, and queries, keys and values."""
+    """Returns the type of the token table, queries, keys and values, which are never int8."""
     return "float32" if precision == "float32" else "bfloat16"

@@ -4,6 +4,7 @@ import jax
 from flax import nnx
 from jaxtyping import Array, Float
 
+from jax_pruner.backbones.chunks import Chunk
 from jax_pruner.backbones.config import Precision
 from jax_pruner.backbones.layers.linear import Linear
 
@@ -16,5 +17,8 @@ class GatedMLP(nnx.Module):
         self.up_proj = Linear(width, inner_width, precision, bias, splits="inner")
         self.down_proj = Linear(inner_width, width, precision, bias, joins="inner")
 
-    def __call__(self, x: Float[Array, "... D"]) -> Float[Array, "... D"]:
+    def __call__(
+        self, x: Float[Array, "... D"], chunk: Chunk | None = None
+    ) -> Float[Array, "... D"]:
+        """Takes `chunk` only so that it can be called like a mixture of experts."""
         return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))

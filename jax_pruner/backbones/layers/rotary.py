@@ -23,7 +23,7 @@ _COMMON_KEYS = {
 }
 _KEYS_BY_TYPE = {
     "default": set(),
-    "dynamic": set(),  # Differs from default only past the context, where no window reaches.
+    "dynamic": set(),  # It equals "default" within the context, and no row is longer.
     "linear": set(),
     "llama3": {"low_freq_factor", "high_freq_factor"},
     "yarn": {"attention_factor", "beta_fast", "beta_slow", "truncate"},
@@ -34,7 +34,7 @@ _KEYS_BY_TYPE = {
 class Rotary:
     frequencies: tuple[float, ...]  # Radians per position, for each pair of dimensions.
     amplitude: float = 1.0
-    stretched_context: int = 0  # The positions that scaling makes usable, whatever a config states.
+    stretched_context: int = 0  # The context after scaling, which may exceed the stated one.
 
     @classmethod
     def from_hugging_face(cls, rope: Mapping[str, Any], head_size: int) -> Self:
@@ -69,7 +69,7 @@ class Rotary:
 
 
 def rotate(x: Float[Array, "B T H E"], angles: Angles) -> Float[Array, "B T H E"]:
-    """Turns each pair of dimensions (i, i + R) by its angle, and leaves those past 2R."""
+    """Rotates each pair of dimensions (i, i + R) by its angle. Those past 2R are unchanged."""
     cos, sin = (table[:, :, None] for table in angles)
     pairs = cos.shape[-1]
     first, second, rest = jnp.split(x, [pairs, 2 * pairs], axis=-1)
@@ -84,7 +84,7 @@ def _llama3_share(
 
 
 def _yarn_share(size: int, rope: Mapping[str, Any]) -> Float[np.ndarray, "R"]:
-    """A ramp from the pair that turns `beta_fast` times in the context to `beta_slow`'s."""
+    """Ramps from 0 to 1 between the pairs that turn `beta_fast` and `beta_slow` times."""
 
     def pair_that_turns(times: float) -> float:
         wavelength = rope["original_max_position_embeddings"] / times

@@ -11,7 +11,7 @@ MASKED = -1e30
 
 
 class Visibility(NamedTuple):
-    """Query t's own key is at `offset + t`. It sees that, and earlier keys of its segment."""
+    """Query t sees its own key, at `offset + t`, and the earlier keys of its segment."""
 
     offset: Int[Array, "B"]
     positions: Int[Array, "B T"]
@@ -37,6 +37,6 @@ def attend(
 ) -> Float[Array, "B T H V"]:
     """Blocks of keys that no query sees are skipped, so a row costs the sum of its segments.
 
-    The queries come already scaled. A sink is one more logit, which has no value.
+    The queries must already be scaled. A sink is an extra logit in the softmax, with no value.
     """
     return implementation(__name__, platform).attend(q, k, v, visible, sinks)

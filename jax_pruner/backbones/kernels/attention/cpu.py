@@ -27,8 +27,10 @@ def attend(
     visible: Visibility,
     sinks: Float[Array, "H"] | None,
 ) -> Float[Array, "B T H V"]:
-    """Keys are counted back from the queries, so a segment that starts on a block edge gets the
-    same arithmetic wherever it lies."""
+    """Counts keys backwards from each block of queries.
+
+    A segment that starts on a block edge therefore rounds the same way wherever it is packed.
+    """
     rows, length, heads, size = q.shape
     (key_heads, key_count), blocks = k.shape[1:3], rows * length // BLOCK
     widest = min(key_count, visible.window - 1 + BLOCK) if visible.window else key_count
@@ -66,7 +68,7 @@ def attend(
 
     def one_block(block: tuple[Array, Array, Array]) -> Array:
         q, reach, end = block
-        # Query heads fold onto their key head, which makes one tall product of several short ones.
+        # Query heads that share a key head are stacked, so they need only one product.
         q = q.swapaxes(0, 1).reshape(key_heads, -1, size)
         needed = jnp.max(reach + BLOCK - jnp.arange(BLOCK))
         branches: list[Callable[..., Array]] = [functools.partial(at_once, n) for n in spans]
@@ -87,7 +89,7 @@ def _merge(a: Partial, b: Partial) -> Partial:
 
 
 def _spans(length: int) -> list[int]:
-    """The key counts to compile for: whole blocks, at most a quarter more than the last."""
+    """Returns the key counts to compile for. Each adds a block, or up to a quarter if more."""
     spans = [BLOCK]
     while spans[-1] < length:
         spans.append(spans[-1] + max(BLOCK, 2 ** (spans[-1].bit_length() - 3)))

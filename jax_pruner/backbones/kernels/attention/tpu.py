@@ -41,7 +41,7 @@ def attend(
             partial_mask_blocks=None,
             q_sequence=own_key,  # type: ignore
         )
-        # A segment goes by the index of its first key. Only the earliest can reach into the cache.
+        # A segment's id is the index of its first key. Only the first one can start in the cache.
         segments = own_key - positions
         cached = segments[0] - (jnp.arange(key_count) < segments[0])
         key_segments = jax.lax.dynamic_update_slice(cached, segments, own_key[:1])

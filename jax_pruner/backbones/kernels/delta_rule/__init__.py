@@ -15,18 +15,18 @@ from jax_pruner.backbones.chunks import BLOCK
 from jax_pruner.backbones.kernels import implementation
 from jax_pruner.backbones.kernels.numerics import product
 
-BLOCKS = {"cpu": 32, "gpu": 32, "tpu": BLOCK}  # The tokens that each kernel takes at a time.
+BLOCK_SIZES = {"cpu": 32, "gpu": 32, "tpu": BLOCK}  # The tokens that each kernel takes at a time.
 
 
 class Gates(NamedTuple):
-    """For each head and token. A token with no decay and no beta leaves the state as it is."""
+    """Each head's gates. A token whose `log_decay` and `beta` are 0 leaves the state unchanged."""
 
     log_decay: Float[Array, "B H T"]
     beta: Float[Array, "B H T"]
-    age: Float[Array, "B H T"]  # Tokens since the state was cleared: 0 clears it.
+    age: Float[Array, "B H T"]  # Tokens since the segment began. At 0 the state is cleared.
 
     def in_blocks(self, size: int) -> "Gates":
-        """[B, H, T / size, 1, size], with the decay summed from the start of each block."""
+        """Reshapes to [B, H, T / size, 1, size], and sums the decay from each block's start."""
         log_decay, beta, age = (x.reshape(*x.shape[:2], -1, 1, size) for x in self)
         return Gates(jnp.cumsum(log_decay, axis=-1), beta, age)
 
@@ -39,7 +39,7 @@ def delta_rule(
     state: Float[Array, "B H E V"],
     platform: str,
 ) -> tuple[Float[Array, "B H T V"], Float[Array, "B H E V"]]:
-    """The outputs and the last state. Always float32, since errors in the state build up."""
+    """Returns the outputs and the last state. It uses float32, as errors in the state build up."""
     return implementation(__name__, platform).delta_rule(q, k, v, gates, state)
 
 
@@ -50,7 +50,7 @@ def one_block(
     gates: Gates,  # Each [1, T], from `in_blocks`.
     state: Float[Array, "E V"],
 ) -> tuple[Float[Array, "T V"], Float[Array, "E V"]]:
-    """Only products, masks and sums, so that XLA, Mosaic and Triton all compile this one body."""
+    """Runs one block. It uses only products, masks and sums, so a TPU kernel can call it too."""
     size = len(q)
     i, j = (jax.lax.broadcasted_iota(jnp.int32, (size, size), axis) for axis in (0, 1))
 
@@ -62,7 +62,8 @@ def one_block(
 
     log_decay, beta, age = (column(row) for row in gates)
     index = jax.lax.broadcasted_iota(jnp.int32, (size, 1), 0).astype(jnp.float32)
-    # What is left at token i of token j's write, and of the incoming state; then at the last token.
+    # `left` is the share of token j's write that has not decayed by token i, and `state_left` is
+    # that of the incoming state. The `_at_end` values are the same shares at the last token.
     sees = (i >= j) & ((i - j).astype(jnp.float32) <= age)
     left = jnp.exp(jnp.where(sees, log_decay - gates.log_decay, -jnp.inf))
     state_left = jnp.where(age > index, jnp.exp(log_decay), 0)
@@ -80,7 +81,7 @@ def one_block(
 
 
 def _inverse(lower: Float[Array, "T T"], i: Array, j: Array) -> Float[Array, "T T"]:
-    """(1 + lower)^-1, by joining the inverses of diagonal blocks in pairs.
+    """Returns (1 + lower)^-1, by joining the inverses of diagonal blocks in pairs.
 
     This is forward substitution by blocks. A power series costs as much, and overflows float32.
     """

@@ -3,9 +3,9 @@
 import jax
 from jaxtyping import Array, Float
 
-from jax_pruner.backbones.kernels.delta_rule import BLOCKS, Gates, one_block
+from jax_pruner.backbones.kernels.delta_rule import BLOCK_SIZES, Gates, one_block
 
-_BLOCK = BLOCKS["cpu"]
+_BLOCK = BLOCK_SIZES["cpu"]
 
 
 def delta_rule(
@@ -15,7 +15,7 @@ def delta_rule(
     gates: Gates,
     state: Float[Array, "B H E V"],
 ) -> tuple[Float[Array, "B H T V"], Float[Array, "B H E V"]]:
-    """Blocks are cut out where they lie, since a scan would first transpose whole rows."""
+    """Slices each block in place, since a scan would first transpose whole rows."""
     shapes, group = (v.shape, state.shape), v.shape[1] // q.shape[1]
     q, k, v, gates, state = jax.tree.map(
         lambda x: x.reshape(-1, *x.shape[2:]), (q, k, v, gates.in_blocks(_BLOCK), state)

@@ -12,10 +12,10 @@ import triton
 import triton.language as tl
 from jaxtyping import Array, Float
 
-from jax_pruner.backbones.kernels.delta_rule import BLOCKS, Gates
+from jax_pruner.backbones.kernels.delta_rule import BLOCK_SIZES, Gates
 from jax_pruner.backbones.kernels.numerics import pad_to_tile
 
-_BLOCK = BLOCKS["gpu"]
+_BLOCK = BLOCK_SIZES["gpu"]
 _STRIP = 32  # The state's columns never mix, so each strip of this many has its own program.
 _WARPS, _STAGES, _PREP_WARPS = 4, 2, 4
 # Three TF32 products on the tensor cores are about as accurate as one in float32.
@@ -32,7 +32,9 @@ def delta_rule(
     (rows, heads, length, value_size), key_size = v.shape, q.shape[-1]
     q, k, v, state = (pad_to_tile(x) for x in (q, k, v, pad_to_tile(state, axis=-2)))
     sizes = {"G": heads // q.shape[1], "T": _BLOCK, "E": q.shape[-1], "P": _PRECISION}
-    call = functools.partial(jax_triton.triton_call, length, q, k, *gates.in_blocks(_BLOCK), **sizes)
+    call = functools.partial(
+        jax_triton.triton_call, length, q, k, *gates.in_blocks(_BLOCK), **sizes
+    )
     squares = jax.ShapeDtypeStruct((rows, heads, length, _BLOCK), v.dtype)
     inverses, scores = call(
         kernel=prepare_blocks,

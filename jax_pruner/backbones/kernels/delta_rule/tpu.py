@@ -7,9 +7,9 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Float
 
-from jax_pruner.backbones.kernels.delta_rule import BLOCKS, Gates, one_block
+from jax_pruner.backbones.kernels.delta_rule import BLOCK_SIZES, Gates, one_block
 
-_BLOCK = BLOCKS["tpu"]
+_BLOCK = BLOCK_SIZES["tpu"]
 
 
 def delta_rule(

@@ -1,7 +1,7 @@
-"""Each token through the experts that it chose. None is dropped, and idle experts cost nothing.
+"""Runs each token through its chosen experts. No token is dropped, and idle experts cost nothing.
 
-Choices are sorted by expert and cut into tiles, each of one expert's tokens. A loop whose length
-depends on the routing runs them a few at a time, so memory stays bounded however skewed it is.
+A choice is one pair of a token and an expert. Choices are sorted by expert and cut into tiles, so
+that each tile needs one expert's weights. Memory does not depend on how uneven the routing is.
 """
 
 from collections.abc import Callable
@@ -14,14 +14,14 @@ from jaxtyping import Array, Float, Int
 from jax_pruner.backbones.kernels import implementation
 from jax_pruner.backbones.kernels.numerics import Operand, operand
 
-ROUND_ROWS = 8192
+ROUND_ROWS = 8192  # The rows that a TPU runs through its experts at a time.
 
 
 class Matrices(NamedTuple):
-    """One projection of every expert in every layer, since cutting a layer out would copy it."""
+    """One projection of every expert in every layer. Slicing out a layer would copy it."""
 
     weight: Array  # [L, X, O, I]; FP8 comes as uint8.
-    scale: Float[Array, "L X blocks O"] | None  # At 8 bits, for each equal block of the inputs.
+    scale: Float[Array, "L X blocks O"] | None  # For 8-bit weights, per block of inputs.
 
 
 class ExpertWeights(NamedTuple):
@@ -33,8 +33,8 @@ class ExpertWeights(NamedTuple):
 
 class Tiles(NamedTuple):
     expert: Int[Array, "tiles"]
-    start: Int[Array, "tiles"]  # In the sorted choices.
-    size: Int[Array, "tiles"]  # 0 for the spare tiles, which come last.
+    start: Int[Array, "tiles"]  # An index into the sorted choices.
+    size: Int[Array, "tiles"]  # Unused tiles have size 0 and come last.
 
 
 class Routing(NamedTuple):
@@ -63,7 +63,7 @@ def mix_experts(
     experts: ExpertWeights,
     platform: str,
 ) -> Float[Array, "N D"]:
-    """The weighted sum of each token's experts. A choice outside 0 to X - 1 adds nothing."""
+    """Returns the weighted sum of each token's experts. Choices outside 0 to X - 1 add nothing."""
     count = experts.gate.weight.shape[1]
     is_local = (choices >= 0) & (choices < count)
     flat = jnp.where(is_local, choices, count).ravel()
@@ -83,7 +83,7 @@ def add_tiles(
     height: int,
     multiply: Callable[[Array, Matrices], Array],
 ) -> Float[Array, "N D"]:
-    """Adds what the experts make of some tiles. `multiply` gives each tile its expert's matrix."""
+    """Adds some tiles' results to `total`. `multiply` applies each tile's own expert."""
     row = jnp.arange(height)
     index, used = (tiles.start[..., None] + row).ravel(), (row < tiles.size[..., None]).ravel()
     tokens, weights = (values.at[index].get(mode="clip") for values in routing[:2])
@@ -92,26 +92,3 @@ def add_tiles(
     hidden = operand(jax.nn.silu(gate) * up, x.values.dtype)
     y = hidden.restore(multiply(hidden.values, experts.down)) * weights[:, None]
     return total.at[jnp.where(used, tokens, len(total))].add(y, mode="drop")
-
-
-def mix_in_rounds(
-    x: Operand,
-    routing: Routing,
-    experts: ExpertWeights,
-    height: int,
-    grouped_product: Callable[[Array, Matrices, Array, Tiles], Array],
-) -> Float[Array, "N D"]:
-    """For accelerators, whose `grouped_product` takes thousands of rows at once."""
-    per_round = min(ROUND_ROWS // height, len(routing.tokens) // height + len(routing.counts))
-    tiles = routing.tiles(height, multiple=per_round)
-
-    def one_round(index: Array, total: Array) -> Array:
-        some = Tiles(*(values.reshape(-1, per_round)[index] for values in tiles))
-
-        def multiply(rows: Array, matrices: Matrices) -> Array:
-            return grouped_product(rows, matrices, experts.layer, some)
-
-        return add_tiles(total, x, routing, experts, some, height, multiply)
-
-    rounds = -(-jnp.count_nonzero(tiles.size) // per_round)
-    return jax.lax.fori_loop(0, rounds, one_round, jnp.zeros(x.values.shape))

@@ -1,4 +1,4 @@
-"""A few tiles of like size at a time, as batched products that are no taller than they need."""
+"""Runs a few tiles of similar size at a time, as a batched product with little padding."""
 
 import functools
 import math
@@ -41,7 +41,7 @@ def mix_experts(x: Operand, routing: Routing, experts: ExpertWeights) -> Float[A
 
 
 def _multiply(x: Array, matrices: Matrices, which: Int[Array, "tiles"]) -> Float[Array, "N O"]:
-    """`which` counts experts through all layers."""
+    """Multiplies each tile by matrix `which`, an index into the experts of all layers."""
 
     def take(stack: Array) -> Array:
         return stack.reshape(-1, *stack.shape[2:]).at[which].get(mode="promise_in_bounds")

@@ -136,7 +136,9 @@ def grouped_product(
         in_scale = (expert * (INPUTS // 128) + start // 128) * OUTPUTS + columns
         y = _add_product(y, values, weight + in_weight + start, scale + in_scale, SWAP, FP8)
         if GATED:
-            up = _add_product(up, values, up_weight + in_weight + start, up_scale + in_scale, SWAP, FP8)
+            up = _add_product(
+                up, values, up_weight + in_weight + start, up_scale + in_scale, SWAP, FP8
+            )
     if SWAP:
         y, up = y.T, up.T
 
@@ -152,7 +154,12 @@ def grouped_product(
 
 @triton.jit
 def _add_product(
-    total: tl.tensor, values: tl.tensor, weight: tl.tensor, scale: tl.tensor, SWAP: tl.constexpr, FP8: tl.constexpr
+    total: tl.tensor,
+    values: tl.tensor,
+    weight: tl.tensor,
+    scale: tl.tensor,
+    SWAP: tl.constexpr,
+    FP8: tl.constexpr,
 ) -> tl.tensor:
     matrix = tl.load(weight)
     after: tl.constexpr = matrix.dtype == tl.uint8 and FP8 >= 2

@@ -1,5 +1,6 @@
 """Grouped products: megablox for float weights, and a Pallas kernel for 8-bit ones."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,21 +11,44 @@ from jax.experimental.pallas.ops.tpu.megablox.gmm import gmm
 from jaxtyping import Array, Float
 
 from jax_pruner.backbones.kernels.experts import (
+    ROUND_ROWS,
     ExpertWeights,
     Matrices,
     Routing,
     Tiles,
-    mix_in_rounds,
+    add_tiles,
 )
 from jax_pruner.backbones.kernels.numerics import Operand, exact_for, product
 
 _HEIGHT = 128
-_TILE_BYTES = 2 * 1024 * 1024  # Of weights. Two are in flight, within 16 MiB of VMEM.
+_TILE_BYTES = 2 * 1024 * 1024  # Two tiles of weights must fit in 16 MiB of VMEM at once.
 
 
 def mix_experts(x: Operand, routing: Routing, experts: ExpertWeights) -> Float[Array, "N D"]:
     grouped_product = _megablox if experts.gate.scale is None else _scaled_product
-    return mix_in_rounds(x, routing, experts, _HEIGHT, grouped_product)
+    return _mix_in_rounds(x, routing, experts, grouped_product)
+
+
+def _mix_in_rounds(
+    x: Operand,
+    routing: Routing,
+    experts: ExpertWeights,
+    grouped_product: Callable[[Array, Matrices, Array, Tiles], Array],
+) -> Float[Array, "N D"]:
+    """Runs `ROUND_ROWS` rows at a time, for as many rounds as the routing needs."""
+    per_round = min(ROUND_ROWS // _HEIGHT, len(routing.tokens) // _HEIGHT + len(routing.counts))
+    tiles = routing.tiles(_HEIGHT, multiple=per_round)
+
+    def one_round(index: Array, total: Array) -> Array:
+        some = Tiles(*(values.reshape(-1, per_round)[index] for values in tiles))
+
+        def multiply(rows: Array, matrices: Matrices) -> Array:
+            return grouped_product(rows, matrices, experts.layer, some)
+
+        return add_tiles(total, x, routing, experts, some, _HEIGHT, multiply)
+
+    rounds = -(-jnp.count_nonzero(tiles.size) // per_round)
+    return jax.lax.fori_loop(0, rounds, one_round, jnp.zeros(x.values.shape))
 
 
 def _megablox(x: Array, matrices: Matrices, layer: Array, tiles: Tiles) -> Float[Array, "N O"]:
@@ -37,7 +61,7 @@ def _megablox(x: Array, matrices: Matrices, layer: Array, tiles: Tiles) -> Float
             weight.reshape(-1, outputs, inputs),
             sizes,
             tiling=(_HEIGHT, inputs, _strip(weight)),
-            group_offset=-layer * count,  # Group g reads matrix g - offset: this layer's.
+            group_offset=-layer * count,  # This makes group g read matrix layer * count + g.
             transpose_rhs=True,
         )
 
@@ -86,7 +110,7 @@ def _scaled_kernel(*refs: Any) -> None:
 
 
 def _strip(weight: Array) -> int:
-    """The most outputs whose weights fit in a tile: a multiple of 128 that divides them all."""
+    """Returns the widest strip of outputs that fits in a tile and divides the outputs evenly."""
     outputs, inputs = weight.shape[2:]
     most = max(128, min(1024, _TILE_BYTES // (inputs * weight.dtype.itemsize)))
     return max((size for size in range(128, most + 1, 128) if outputs % size == 0), default=outputs)

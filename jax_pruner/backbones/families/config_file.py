@@ -13,8 +13,8 @@ Value = TypeVar("Value")
 _MAX_LAYERS = 10_000
 
 
-class Settings:
-    """A null counts as absent. Every failure names its key."""
+class ConfigFile:
+    """The values in a config.json. A null counts as absent, and every error names its key."""
 
     def __init__(self, values: Mapping[str, Any], prefix: str = "") -> None:
         if not isinstance(values, Mapping):
@@ -38,8 +38,8 @@ class Settings:
         value = self.get(key, int, default)
         return value if value > 0 else self.refuse(key)
 
-    def section(self, key: str) -> "Settings":
-        return Settings(self.get(key, dict, {}), f"{self._prefix}{key}.")
+    def section(self, key: str) -> "ConfigFile":
+        return ConfigFile(self.get(key, dict, {}), f"{self._prefix}{key}.")
 
     def allow(self, key: str, *values: object, required: bool = False) -> None:
         if (required or key in self) and self.values.get(key) not in values:
@@ -64,8 +64,8 @@ class Settings:
             )
         return values
 
-    def rotary(self, size: int, rope: "Settings", theta: float, share: float | None) -> Rotary:
-        """`share` is how much of a head turns by default, or None if all of it always does."""
+    def rotary(self, size: int, rope: "ConfigFile", theta: float, share: float | None) -> Rotary:
+        """`share` is the default share of a head that is rotated. None means always all of it."""
         if share is None:
             self.allow("partial_rotary_factor", 1)
             rope.allow("partial_rotary_factor", 1)
