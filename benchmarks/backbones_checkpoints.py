@@ -1,8 +1,7 @@
-"""Random checkpoints shaped like the large backbones, and the real shapes for a GPU.
+"""Narrow random checkpoints like the large backbones for a CPU, and real shapes for a GPU.
 
-The checkpoints are narrow enough for a laptop. Expert counts, head sizes, windows and the pattern of
-layers are the real ones. Widths and head counts are a quarter of Qwen3-Coder-Next's and an
-eighth of MiMo-V2-Flash's.
+The narrow ones have the real expert counts, head sizes, windows and patterns of layers. Their
+widths and head counts are a quarter of Qwen3-Coder-Next's and an eighth of MiMo-V2-Flash's.
 """
 
 import json

@@ -4,6 +4,7 @@ On a CPU, the Pallas and Triton kernels are interpreted. On a GPU, its own kerne
 """
 
 import functools
+import importlib
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +28,9 @@ def platform(request, monkeypatch):
         pytest.skip("kernels of other devices are interpreted on a CPU")
     if request.param == "gpu":
         pytest.importorskip("tests.backbones.without_gpu").interpret(monkeypatch)
+        # The interpreter is slow for each tile, so attention takes the largest ones that it uses.
+        attention = importlib.import_module("jax_pruner.backbones.kernels.attention.gpu")
+        monkeypatch.setattr(attention, "_tiling", lambda *_: attention.Tiling(128, 128, 8, 2))
     call = pl.pallas_call
     monkeypatch.setattr(pl, "pallas_call", lambda *a, **k: call(*a, **k | {"interpret": True}))
     return request.param
@@ -83,7 +87,7 @@ def stored(weight, storage, rng):
 
 @pytest.mark.parametrize("storage", ["float32", "fp8", "int8"])
 def test_experts_drop_no_token_however_skewed(platform, storage, monkeypatch):
-    monkeypatch.setattr(experts, "ROUND_ROWS", 256)
+    monkeypatch.setattr("jax_pruner.backbones.kernels.experts.tpu.ROUND_ROWS", 256)
     rng = np.random.default_rng(0)
     shapes = [(2, 6, 128, 256), (2, 6, 128, 256), (2, 6, 256, 128)]
     matrices, real = zip(*(stored(normal(rng, *s) / 16, storage, rng) for s in shapes), strict=True)

@@ -88,19 +88,21 @@ def test_prefill_lowers_for_tpu_with_its_kernels(name, precision, accelerator, k
     assert {found.replace("kernel", "megablox") for found in names} == kernels
 
 
-@pytest.mark.filterwarnings("ignore:The Pallas Triton backend is deprecated")
 @pytest.mark.parametrize(
     ("name", "precision", "kernels"),
     [
-        ("next", "int8", {"flash", "delta_rule", "grouped"}),
-        ("mimo", "bfloat16", {"flash", "grouped"}),
+        ("next", "int8", {"flash_attention", "grouped_product", "prepare_blocks", "carry_state"}),
+        ("mimo", "bfloat16", {"flash_attention", "grouped_product"}),
     ],
 )
-def test_prefill_lowers_for_gpu_with_its_kernels(name, precision, kernels):
+def test_gpu_kernels_compile_and_fit_a_small_gpu(name, precision, kernels, monkeypatch):
+    """Compute capability 8.6 has no FP8, and the least shared memory of the supported GPUs."""
+    compiled = pytest.importorskip("tests.backbones.without_gpu").compile_only(monkeypatch, 86)
     outline = Backbone(read_config(CONFIGS[name]), precision, 48)
-    device = AbstractDevice(device_kind="NVIDIA H100", num_cores=None, platform="gpu")
-    text = lowered(outline, {"data": 1, "expert": 4, "tensor": 2}, device, "cuda", 16_384)
-    assert set(re.findall(r'xla.gpu.triton.*name = "(flash|delta_rule|grouped)', text)) == kernels
+    device = AbstractDevice(device_kind="NVIDIA A10", num_cores=None, platform="gpu")
+    lowered(outline, {"data": 1, "expert": 4, "tensor": 2}, device, "cuda", 16_384)
+    assert {kernel.name for kernel in compiled} == kernels
+    assert max(kernel.metadata.shared for kernel in compiled) <= 99 * 1024
 
 
 @pytest.mark.parametrize("name", CONFIGS)
