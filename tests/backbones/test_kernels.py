@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import pallas as pl
+from jax.experimental.pallas.ops.tpu.splash_attention import splash_attention_kernel as splash
 
 from jax_pruner.backbones import fp8
 from jax_pruner.backbones.kernels import experts
@@ -18,6 +19,9 @@ from jax_pruner.backbones.kernels.attention import Visibility, attend
 from jax_pruner.backbones.kernels.delta_rule import Gates, delta_rule
 from jax_pruner.backbones.kernels.numerics import operand, quantise, widen_fp8
 from tests.backbones import reference
+
+gmm = importlib.import_module("jax.experimental.pallas.ops.tpu.megablox.gmm")
+INTERPRET = {"interpret": True}
 
 
 @pytest.fixture(params=["cpu", "tpu", "gpu"])
@@ -32,7 +36,8 @@ def platform(request, monkeypatch):
         attention = importlib.import_module("jax_pruner.backbones.kernels.attention.gpu")
         monkeypatch.setattr(attention, "_tiling", lambda *_: attention.Tiling(128, 128, 8, 2))
     call = pl.pallas_call
-    monkeypatch.setattr(pl, "pallas_call", lambda *a, **k: call(*a, **k | {"interpret": True}))
+    for pallas in (pl, gmm.pl, splash.pl):  # JAX's own kernels may reach Pallas by another module.
+        monkeypatch.setattr(pallas, "pallas_call", lambda *a, **k: call(*a, **k | INTERPRET))
     return request.param
 
 

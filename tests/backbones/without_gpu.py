@@ -21,7 +21,9 @@ def _shapes(out_type):
 def interpret(monkeypatch):
     """Outputs start as NaN, so that reading what no program wrote is noticed."""
 
-    def call(*inputs, kernel, out_type, grid, num_warps=4, num_stages=3, **constants):
+    def call(
+        *inputs, kernel, out_type, grid, backend_options, num_warps=4, num_stages=3, **constants
+    ):
         def run(*arrays):
             tensors = (torch.tensor(np.asarray(array)) for array in arrays)
             arguments = [x if isinstance(x, int) else next(tensors) for x in inputs]
@@ -50,13 +52,15 @@ def compile_only(monkeypatch, capability):
     """Returns a list that collects each kernel, compiled for such a GPU, as it is traced."""
     compiled = []
 
-    def call(*inputs, kernel, out_type, grid, num_warps=4, num_stages=3, **constants):
+    def call(
+        *inputs, kernel, out_type, grid, backend_options, num_warps=4, num_stages=3, **constants
+    ):
         arguments = [*inputs, *jax.tree.leaves(out_type)]
         types = ["i32" if isinstance(x, int) else f"*{_TYPES[x.dtype.name]}" for x in arguments]
         aligned = {(n,): [["tt.divisibility", 16]] for n, x in enumerate(types) if "*" in x}
         signature = dict(zip(kernel.arg_names, types + ["constexpr"] * len(constants), strict=True))
         source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
-        options = {"num_warps": num_warps, "num_stages": num_stages}
+        options = backend_options | {"num_warps": num_warps, "num_stages": num_stages}
         compiled.append(triton.compile(source, GPUTarget("cuda", capability, 32), options))
         return jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), out_type)
 

@@ -1,4 +1,4 @@
-"""The matrix products, rounding and padding that layers and kernels share."""
+"""The matrix products and rounding that layers and kernels share."""
 
 import contextlib
 from typing import Any, NamedTuple
@@ -50,10 +50,3 @@ def product(formula: str, a: Array, b: Array) -> Float[Array, "..."]:
 
 def exact_for(dtype: DTypeLike) -> contextlib.AbstractContextManager[Any]:
     return jax.default_matmul_precision("highest" if dtype == jnp.float32 else "default")
-
-
-def pad_to_tile(x: Array, axis: int = -1) -> Array:
-    """Pads an axis with zeros for Triton, whose products need a power of two of at least 16."""
-    widths = [(0, 0)] * x.ndim
-    widths[axis] = (0, max(16, 1 << (x.shape[axis] - 1).bit_length()) - x.shape[axis])
-    return jnp.pad(x, widths)

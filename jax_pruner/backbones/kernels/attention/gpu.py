@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import jax_triton
 import triton
 import triton.language as tl
 from jaxtyping import Array, Float
 
 from jax_pruner.backbones.kernels.attention import MASKED, Visibility
-from jax_pruner.backbones.kernels.numerics import pad_to_tile
+from jax_pruner.backbones.kernels.launch import launch, pad_to_tile
 
 _LOG2_E = tl.constexpr(1.4426950408889634)  # A GPU has an instruction for 2 ** x, but not e ** x.
 
@@ -26,7 +25,7 @@ def _tiling(q: Float[Array, "B T H E"], window: int | None) -> Tiling:
     """Keeps a program within the 99 KB of shared memory that smaller GPUs have."""
     if q.dtype == jnp.float32:
         return Tiling(32, 16 if q.shape[-1] > 128 else 32, 4, 2)
-    return Tiling(64, 32 if q.shape[-1] > 128 else 64, 4, 2)
+    return Tiling(64, 32, 4, 2) if q.shape[-1] > 128 else Tiling(64, 64, 4, 3)
 
 
 def attend(
@@ -42,7 +41,8 @@ def attend(
     if not extra:
         q, k = pad_to_tile(q), pad_to_tile(k)
     v, tiling = pad_to_tile(v), _tiling(q, visible.window)
-    mixed = jax_triton.triton_call(
+    mixed = launch(
+        flash_attention,
         q,
         k,
         v,
@@ -51,7 +51,6 @@ def attend(
         jnp.full(heads, MASKED, jnp.float32) if sinks is None else sinks,
         length,
         k.shape[2],
-        kernel=flash_attention,
         out_type=jax.ShapeDtypeStruct((rows, length, heads, v.shape[-1]), v.dtype),
         grid=(heads, length // tiling.queries, rows),
         num_warps=tiling.warps,

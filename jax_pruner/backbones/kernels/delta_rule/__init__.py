@@ -15,7 +15,7 @@ from jax_pruner.backbones.chunks import BLOCK
 from jax_pruner.backbones.kernels import implementation
 from jax_pruner.backbones.kernels.numerics import product
 
-BLOCK_SIZES = {"cpu": 32, "gpu": 32, "tpu": BLOCK}  # The tokens that each kernel takes at a time.
+BLOCK_SIZES = {"cpu": 32, "gpu": 16, "tpu": BLOCK}  # The tokens that each kernel takes at a time.
 
 
 class Gates(NamedTuple):

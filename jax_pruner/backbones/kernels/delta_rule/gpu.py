@@ -4,20 +4,17 @@ One kernel prepares what does not depend on the state, for all blocks at once. A
 carries the state through each row's blocks in order.
 """
 
-import functools
-
 import jax
-import jax_triton
 import triton
 import triton.language as tl
 from jaxtyping import Array, Float
 
 from jax_pruner.backbones.kernels.delta_rule import BLOCK_SIZES, Gates
-from jax_pruner.backbones.kernels.numerics import pad_to_tile
+from jax_pruner.backbones.kernels.launch import launch, pad_to_tile
 
 _BLOCK = BLOCK_SIZES["gpu"]
 _STRIP = 32  # The state's columns never mix, so each strip of this many has its own program.
-_WARPS, _STAGES, _PREP_WARPS = 4, 2, 4
+_WARPS, _STAGES, _PREP_WARPS = 4, 2, 1
 # Three TF32 products on the tensor cores are about as accurate as one in float32.
 _PRECISION = "tf32x3"
 
@@ -32,29 +29,31 @@ def delta_rule(
     (rows, heads, length, value_size), key_size = v.shape, q.shape[-1]
     q, k, v, state = (pad_to_tile(x) for x in (q, k, v, pad_to_tile(state, axis=-2)))
     sizes = {"G": heads // q.shape[1], "T": _BLOCK, "E": q.shape[-1], "P": _PRECISION}
-    call = functools.partial(
-        jax_triton.triton_call, length, q, k, *gates.in_blocks(_BLOCK), **sizes
-    )
+    inputs = (length, q, k, *gates.in_blocks(_BLOCK))
     squares = jax.ShapeDtypeStruct((rows, heads, length, _BLOCK), v.dtype)
-    inverses, scores = call(
-        kernel=prepare_blocks,
+    inverses, scores = launch(
+        prepare_blocks,
+        *inputs,
         out_type=(squares, squares),
         grid=(length // _BLOCK, rows * heads),
         num_warps=_PREP_WARPS,
+        **sizes,
     )
     strip = min(_STRIP, v.shape[-1])
-    output, state = call(
+    output, state = launch(
+        carry_state,
+        *inputs,
         inverses,
         scores,
         v,
         state,
-        kernel=carry_state,
         out_type=(v, state),
         grid=(v.shape[-1] // strip, rows * heads),
         num_warps=_WARPS,
         num_stages=_STAGES,
         V=v.shape[-1],
         STRIP=strip,
+        **sizes,
     )
     return output[..., :value_size], state[..., :key_size, :value_size]
 

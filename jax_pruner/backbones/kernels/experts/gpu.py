@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import jax_triton
 import triton
 import triton.language as tl
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from jax_pruner.backbones.kernels.experts import ExpertWeights, Matrices, Routing, Tiles, cpu
+from jax_pruner.backbones.kernels.launch import launch
 from jax_pruner.backbones.kernels.numerics import Operand, operand
 
 
@@ -31,7 +31,11 @@ class Tiling(NamedTuple):
 
 
 def _tiling(x: Operand, routing: Routing, experts: ExpertWeights) -> Tiling:
-    return Tiling(64, 128, 128, 4, 3)
+    if x.values.dtype == jnp.float32:
+        return Tiling(64, 64, 128, 4, 2)
+    if experts.gate.weight.dtype == jnp.uint8:
+        return Tiling(128, 128, 128, 8, 3, True, 0)
+    return Tiling(128, 256, 128, 8, 3)
 
 
 def mix_experts(x: Operand, routing: Routing, experts: ExpertWeights) -> Float[Array, "N D"]:
@@ -68,14 +72,14 @@ def _project(
     strip = math.gcd(outputs, tiling.outputs // 2 if up else tiling.outputs)
     unused = jnp.zeros(1)  # The kernel is compiled without the arguments that it does not need.
     arrays = (*x, *matrices, *(up or matrices))
-    return jax_triton.triton_call(
+    return launch(
+        grouped_product,
         *(unused if array is None else array for array in arrays),
         sources,
         targets,
         layer * count + tiles.expert,
         tiles.start,
         tiles.size,
-        kernel=grouped_product,
         out_type=jax.ShapeDtypeStruct((len(targets), outputs), dtype),
         grid=(len(tiles.size) * (outputs // strip),),
         num_warps=tiling.warps,
