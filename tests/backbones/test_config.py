@@ -5,7 +5,7 @@ from hypothesis import strategies
 from jax_pruner import PrunerError
 from jax_pruner.backbones import read_config
 from jax_pruner.backbones.config import ExpertsConfig
-from jax_pruner.backbones.layers.decoder import _passes
+from jax_pruner.backbones.layers.stack import _passes
 from tests.backbones.real import FP8, MIMO_V2_FLASH, QWEN3_CODER_NEXT
 
 LLAMA = {
