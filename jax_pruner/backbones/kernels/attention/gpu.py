@@ -21,7 +21,7 @@ class Tiling(NamedTuple):
     stages: int
 
 
-def _tiling(q: Float[Array, "B T H E"], window: int | None) -> Tiling:
+def _tiling(q: Float[Array, "B T H E"]) -> Tiling:
     """Keeps a program within the 99 KB of shared memory that smaller GPUs have."""
     if q.dtype == jnp.float32:
         return Tiling(32, 16 if q.shape[-1] > 128 else 32, 4, 2)
@@ -40,7 +40,7 @@ def attend(
     extra = key_size // 3 if key_size in (48, 96, 192) else 0
     if not extra:
         q, k = pad_to_tile(q), pad_to_tile(k)
-    v, tiling = pad_to_tile(v), _tiling(q, visible.window)
+    v, tiling = pad_to_tile(v), _tiling(q)
     mixed = launch(
         flash_attention,
         q,

@@ -14,9 +14,9 @@ from jax_pruner.backbones.kernels.launch import launch, pad_to_tile
 
 _BLOCK = BLOCK_SIZES["gpu"]
 _STRIP = 32  # The state's columns never mix, so each strip of this many has its own program.
-_WARPS, _STAGES, _PREP_WARPS = 4, 2, 1
+_PREPARE_WARPS, _CARRY_WARPS = 1, 4
 # Three TF32 products on the tensor cores are about as accurate as one in float32.
-_PRECISION = "tf32x3"
+_X3 = tl.constexpr("tf32x3")
 
 
 def delta_rule(
@@ -28,7 +28,7 @@ def delta_rule(
 ) -> tuple[Float[Array, "B H T V"], Float[Array, "B H E V"]]:
     (rows, heads, length, value_size), key_size = v.shape, q.shape[-1]
     q, k, v, state = (pad_to_tile(x) for x in (q, k, v, pad_to_tile(state, axis=-2)))
-    sizes = {"G": heads // q.shape[1], "T": _BLOCK, "E": q.shape[-1], "P": _PRECISION}
+    sizes = {"G": heads // q.shape[1], "T": _BLOCK, "E": q.shape[-1]}
     inputs = (length, q, k, *gates.in_blocks(_BLOCK))
     squares = jax.ShapeDtypeStruct((rows, heads, length, _BLOCK), v.dtype)
     inverses, scores = launch(
@@ -36,7 +36,7 @@ def delta_rule(
         *inputs,
         out_type=(squares, squares),
         grid=(length // _BLOCK, rows * heads),
-        num_warps=_PREP_WARPS,
+        num_warps=_PREPARE_WARPS,
         **sizes,
     )
     strip = min(_STRIP, v.shape[-1])
@@ -49,8 +49,8 @@ def delta_rule(
         state,
         out_type=(v, state),
         grid=(v.shape[-1] // strip, rows * heads),
-        num_warps=_WARPS,
-        num_stages=_STAGES,
+        num_warps=_CARRY_WARPS,
+        num_stages=2,
         V=v.shape[-1],
         STRIP=strip,
         **sizes,
@@ -71,7 +71,6 @@ def prepare_blocks(
     G: tl.constexpr,
     T: tl.constexpr,
     E: tl.constexpr,
-    P: tl.constexpr,
 ) -> None:
     """Writes one block's inverse, and how much each of its queries reads of each of its writes."""
     head, i, j = tl.program_id(1).to(tl.int64), tl.arange(0, T)[:, None], tl.arange(0, T)[None, :]
@@ -81,14 +80,16 @@ def prepare_blocks(
     sees = (i >= j) & (i - j <= tl.load(ages + start + i))
     log_left = tl.load(log_decays + start + i) - tl.load(log_decays + start + j)
     left = tl.exp(tl.where(sees, log_left, float("-inf")))
-    tl.store(scores + in_squares, left * tl.dot(tl.load(q + in_keys), keys.T, None, P))
+    tl.store(scores + in_squares, left * tl.dot(tl.load(q + in_keys), keys.T, None, _X3))
 
-    overlap = tl.where(i > j, tl.load(betas + start + i) * left * tl.dot(keys, keys.T, None, P), 0)
+    overlap = tl.where(
+        i > j, tl.load(betas + start + i) * left * tl.dot(keys, keys.T, None, _X3), 0
+    )
     inverse = tl.where(i == j, 1.0, tl.where(i ^ j == 1, -overlap, 0))
-    for level in tl.static_range(1, 7):
+    for level in tl.static_range(1, 7):  # These are the steps of `_inverse`, for T up to 128.
         if 1 << level < T:
             corners = tl.where((i ^ j) >> level == 1, overlap, 0)
-            inverse -= tl.dot(tl.dot(inverse, corners, None, P), inverse, None, P)
+            inverse -= tl.dot(tl.dot(inverse, corners, None, _X3), inverse, None, _X3)
     tl.store(inverses + in_squares, inverse)
 
 
@@ -109,7 +110,6 @@ def carry_state(
     G: tl.constexpr,
     T: tl.constexpr,
     E: tl.constexpr,
-    P: tl.constexpr,
     V: tl.constexpr,
     STRIP: tl.constexpr,
 ) -> None:
@@ -129,9 +129,9 @@ def carry_state(
         in_keys = (head // G * length + start + i) * E + tl.arange(0, E)
         in_squares, in_values = tokens * T + tl.arange(0, T), tokens * V + columns
         keys = tl.load(k + in_keys)
-        errors = tl.load(v + in_values) - state_left * tl.dot(keys, state, None, P)
-        writes = tl.dot(tl.load(inverses + in_squares), tl.load(betas + tokens) * errors, None, P)
-        mixed = state_left * tl.dot(tl.load(q + in_keys), state, None, P)
-        tl.store(output + in_values, tl.dot(tl.load(scores + in_squares), writes, mixed, P))
-        state = tl.dot(keys.T, left_at_end * writes, state_left_at_end * state, P)
+        errors = tl.load(v + in_values) - state_left * tl.dot(keys, state, None, _X3)
+        writes = tl.dot(tl.load(inverses + in_squares), tl.load(betas + tokens) * errors, None, _X3)
+        mixed = state_left * tl.dot(tl.load(q + in_keys), state, None, _X3)
+        tl.store(output + in_values, tl.dot(tl.load(scores + in_squares), writes, mixed, _X3))
+        state = tl.dot(keys.T, left_at_end * writes, state_left_at_end * state, _X3)
     tl.store(last_state + in_state, state)

@@ -15,6 +15,7 @@ import triton.language as tl
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from jax_pruner.backbones import fp8
 from jax_pruner.backbones.kernels.experts import ExpertWeights, Matrices, Routing, Tiles, cpu
 from jax_pruner.backbones.kernels.launch import launch
 from jax_pruner.backbones.kernels.numerics import Operand, operand
@@ -23,25 +24,24 @@ from jax_pruner.backbones.kernels.numerics import Operand, operand
 class Tiling(NamedTuple):
     rows: int
     outputs: int  # Of all the projections that one program computes.
-    input_bytes: int
+    input_bytes: int  # Of each row, in one step.
     warps: int
     stages: int
-    swap: bool = False
-    fp8: int = 0
 
 
-def _tiling(x: Operand, routing: Routing, experts: ExpertWeights) -> Tiling:
+def _tiling(x: Operand, experts: ExpertWeights) -> Tiling:
+    """Keeps a program within the 99 KB of shared memory that smaller GPUs have."""
     if x.values.dtype == jnp.float32:
         return Tiling(64, 64, 128, 4, 2)
     if experts.gate.weight.dtype == jnp.uint8:
-        return Tiling(128, 128, 128, 8, 3, True, 0)
+        return Tiling(128, 128, 128, 8, 3)
     return Tiling(128, 256, 128, 8, 3)
 
 
 def mix_experts(x: Operand, routing: Routing, experts: ExpertWeights) -> Float[Array, "N D"]:
     if any(size % 32 for size in experts.gate.weight.shape[2:]):  # Triton's tiles do not divide it.
         return cpu.mix_experts(x, routing, experts)
-    tiling, dtype = _tiling(x, routing, experts), x.values.dtype
+    tiling, dtype = _tiling(x, experts), x.values.dtype
     tiles, in_place = routing.tiles(tiling.rows), jnp.arange(len(routing.order))
     project = functools.partial(_project, layer=experts.layer, tiles=tiles, tiling=tiling)
     hidden_type = jnp.float32 if dtype == jnp.int8 else dtype
@@ -90,8 +90,7 @@ def _project(
         ROWS=tiling.rows,
         STRIP=strip,
         STEP=math.gcd(inputs, tiling.input_bytes // x.values.dtype.itemsize),
-        SWAP=tiling.swap,
-        FP8=tiling.fp8,
+        BLOCK=fp8.BLOCK,
     )
 
 
@@ -115,76 +114,51 @@ def grouped_product(
     ROWS: tl.constexpr,
     STRIP: tl.constexpr,
     STEP: tl.constexpr,
-    SWAP: tl.constexpr,
-    FP8: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:
-    """Computes a strip of one tile's outputs. A tile's strips run together, and share its reads."""
+    """Computes a strip of one tile's outputs. A tile's strips run together and share cached rows.
+
+    The result is held transposed, since tensor cores take only their left operand from registers,
+    which is where FP8 weights are widened.
+    """
     tile, strip = tl.program_id(0) // (OUTPUTS // STRIP), tl.program_id(0) % (OUTPUTS // STRIP)
     size = tl.load(sizes + tile)
     if size == 0:
         return
-    expert, columns = tl.load(experts + tile).to(tl.int64), strip * STRIP + tl.arange(0, STRIP)
+    expert = tl.load(experts + tile).to(tl.int64)
+    columns = strip * STRIP + tl.arange(0, STRIP)[:, None]
     choices = tl.load(starts + tile) + tl.minimum(tl.arange(0, ROWS), size - 1)
     rows = tl.load(sources + choices).to(tl.int64)
     is_int8: tl.constexpr = x.dtype.element_ty == tl.int8
 
     x += rows[:, None] * INPUTS + tl.arange(0, STEP)
-    in_weight = (expert * OUTPUTS + columns[:, None]) * INPUTS + tl.arange(0, STEP)
-    if SWAP:
-        y = tl.zeros((STRIP, ROWS), tl.int32 if is_int8 else tl.float32)
-    else:
-        y = tl.zeros((ROWS, STRIP), tl.int32 if is_int8 else tl.float32)
+    in_weight = (expert * OUTPUTS + columns) * INPUTS + tl.arange(0, STEP)
+    y = tl.zeros((STRIP, ROWS), tl.int32 if is_int8 else tl.float32)
     up = y
     for start in range(0, INPUTS, STEP):
-        values = tl.load(x + start)
-        in_scale = (expert * (INPUTS // 128) + start // 128) * OUTPUTS + columns
-        y = _add_product(y, values, weight + in_weight + start, scale + in_scale, SWAP, FP8)
+        values = tl.load(x + start).T
+        in_scale = (expert * (INPUTS // BLOCK) + start // BLOCK) * OUTPUTS + columns
+        y = _add_product(y, weight + in_weight + start, scale + in_scale, values)
         if GATED:
-            up = _add_product(
-                up, values, up_weight + in_weight + start, up_scale + in_scale, SWAP, FP8
-            )
-    if SWAP:
-        y, up = y.T, up.T
+            up = _add_product(up, up_weight + in_weight + start, up_scale + in_scale, values)
 
     if is_int8:
-        row_scale, in_scale = tl.load(x_scale + rows)[:, None], expert * OUTPUTS + columns
-        y = y * tl.load(scale + in_scale) * row_scale
-        up = up * tl.load(up_scale + in_scale) * row_scale
+        row_scale = tl.load(x_scale + rows)
+        y = y * tl.load(scale + expert * OUTPUTS + columns) * row_scale
+        up = up * tl.load(up_scale + expert * OUTPUTS + columns) * row_scale
     if GATED:
         y = y * tl.sigmoid(y) * up
-    output += tl.load(targets + choices).to(tl.int64)[:, None] * OUTPUTS + columns
-    tl.store(output, y, mask=tl.arange(0, ROWS)[:, None] < size)
+    output += tl.load(targets + choices).to(tl.int64) * OUTPUTS + columns
+    tl.store(output, y, mask=tl.arange(0, ROWS) < size)
 
 
 @triton.jit
 def _add_product(
-    total: tl.tensor,
-    values: tl.tensor,
-    weight: tl.tensor,
-    scale: tl.tensor,
-    SWAP: tl.constexpr,
-    FP8: tl.constexpr,
+    total: tl.tensor, weight: tl.tensor, block_scale: tl.tensor, values: tl.tensor
 ) -> tl.tensor:
     matrix = tl.load(weight)
-    after: tl.constexpr = matrix.dtype == tl.uint8 and FP8 >= 2
-    if matrix.dtype == tl.uint8:  # This is `widen_fp8`, which also suits GPUs that have no FP8.
-        if FP8 % 2:
-            matrix = matrix.to(tl.float8e4nv, bitcast=True).to(tl.float16)
-            factor = tl.load(scale)
-        else:
-            bits = matrix.to(tl.uint16)
-            matrix = (((bits & 0x7F) << 7) | ((bits & 0x80) << 8)).to(tl.float16, bitcast=True)
-            factor = tl.load(scale) * 256
-        if not after:
-            matrix = matrix.to(tl.float32) * factor[:, None]
-        matrix = matrix.to(values.dtype)
-    if after:
-        if SWAP:
-            total += tl.dot(matrix, values.T, None, "ieee") * factor[:, None]
-        else:
-            total += tl.dot(values, matrix.T, None, "ieee") * factor[None, :]
-    elif SWAP:
-        total = tl.dot(matrix, values.T, total, "ieee", out_dtype=total.dtype)
-    else:
-        total = tl.dot(values, matrix.T, total, "ieee", out_dtype=total.dtype)
-    return total
+    if matrix.dtype == tl.uint8:  # As in `widen_fp8`, which also works on GPUs that have no FP8.
+        bits = matrix.to(tl.uint16)
+        half = (((bits & 0x7F) << 7) | ((bits & 0x80) << 8)).to(tl.float16, bitcast=True)
+        matrix = (half.to(tl.float32) * (tl.load(block_scale) * 256)).to(values.dtype)
+    return tl.dot(matrix, values, total, "ieee", out_dtype=total.dtype)
