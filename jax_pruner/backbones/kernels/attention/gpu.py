@@ -25,7 +25,9 @@ def _tiling(q: Float[Array, "B T H E"]) -> Tiling:
     """Keeps a program within the 99 KB of shared memory that smaller GPUs have."""
     if q.dtype == jnp.float32:
         return Tiling(32, 16 if q.shape[-1] > 128 else 32, 4, 2)
-    return Tiling(64, 32, 4, 2) if q.shape[-1] > 128 else Tiling(64, 64, 4, 3)
+    if q.shape[-1] > 128:
+        return Tiling(64, 32, 4, 2)
+    return Tiling(128, 64, 8, 3) if q.shape[-1] > 64 else Tiling(64, 64, 4, 3)
 
 
 def attend(
