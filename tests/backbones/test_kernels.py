@@ -1,12 +1,17 @@
-"""Every device's kernels against the plain versions. Pallas runs in interpret mode."""
+"""Every device's kernels against the plain versions.
+
+On a CPU, the Pallas and Triton kernels are interpreted. On a GPU, its own kernels really run.
+"""
 
 import functools
+import importlib
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import pallas as pl
+from jax.experimental.pallas.ops.tpu.splash_attention import splash_attention_kernel as splash
 
 from jax_pruner.backbones import fp8
 from jax_pruner.backbones.kernels import experts
@@ -15,11 +20,24 @@ from jax_pruner.backbones.kernels.delta_rule import Gates, delta_rule
 from jax_pruner.backbones.kernels.numerics import operand, quantise, widen_fp8
 from tests.backbones import reference
 
+gmm = importlib.import_module("jax.experimental.pallas.ops.tpu.megablox.gmm")
+INTERPRET = {"interpret": True}
+
 
 @pytest.fixture(params=["cpu", "tpu", "gpu"])
 def platform(request, monkeypatch):
+    if request.param == jax.default_backend():
+        return request.param
+    if jax.default_backend() != "cpu":
+        pytest.skip("kernels of other devices are interpreted on a CPU")
+    if request.param == "gpu":
+        pytest.importorskip("tests.backbones.without_gpu").interpret(monkeypatch)
+        # The interpreter is slow for each tile, so attention takes the largest ones that it uses.
+        attention = importlib.import_module("jax_pruner.backbones.kernels.attention.gpu")
+        monkeypatch.setattr(attention, "_tiling", lambda *_: attention.Tiling(128, 128, 8, 2))
     call = pl.pallas_call
-    monkeypatch.setattr(pl, "pallas_call", lambda *a, **k: call(*a, **k | {"interpret": True}))
+    for pallas in (pl, gmm.pl, splash.pl):  # JAX's own kernels may reach Pallas by another module.
+        monkeypatch.setattr(pallas, "pallas_call", lambda *a, **k: call(*a, **k | INTERPRET))
     return request.param
 
 
@@ -74,7 +92,7 @@ def stored(weight, storage, rng):
 
 @pytest.mark.parametrize("storage", ["float32", "fp8", "int8"])
 def test_experts_drop_no_token_however_skewed(platform, storage, monkeypatch):
-    monkeypatch.setattr(experts, "ROUND_ROWS", 256)
+    monkeypatch.setattr("jax_pruner.backbones.kernels.experts.tpu.ROUND_ROWS", 256)
     rng = np.random.default_rng(0)
     shapes = [(2, 6, 128, 256), (2, 6, 128, 256), (2, 6, 256, 128)]
     matrices, real = zip(*(stored(normal(rng, *s) / 16, storage, rng) for s in shapes), strict=True)

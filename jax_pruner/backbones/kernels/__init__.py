@@ -1,12 +1,14 @@
-"""One function per operation, which picks the best implementation for the device.
+"""The costly operations, each as one function that picks the implementation for the device.
 
 Each operation is a folder with a `cpu`, `gpu` and `tpu` module. Only the one in use is imported,
-so a CPU never pays for Pallas.
+so a CPU loads neither Pallas nor Triton.
 """
 
-import importlib
+import importlib.util
 from types import ModuleType
 from typing import Any
+
+from jax_pruner.errors import PrunerError
 
 
 def implementation(operation: str, platform: str) -> ModuleType:
@@ -14,8 +16,12 @@ def implementation(operation: str, platform: str) -> ModuleType:
 
 
 def kernel_platform(device: Any) -> str:
-    """The CPU's kernels are plain JAX, so they also serve devices that Pallas does not."""
+    """The CPU's kernels are plain JAX, so they also serve devices with no kernels of their own."""
     if device.platform == "gpu":
         major = str(getattr(device, "compute_capability", "")).partition(".")[0]
-        return "gpu" if major.isdigit() and int(major) >= 8 else "cpu"
+        if not major.isdigit() or int(major) < 8:
+            return "cpu"
+        if importlib.util.find_spec("jax_triton") is None:
+            raise PrunerError("a GPU needs jax-triton: install it, or set JAX_PLATFORMS=cpu")
+        return "gpu"
     return "tpu" if device.platform == "tpu" else "cpu"
