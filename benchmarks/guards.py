@@ -10,27 +10,33 @@ import typer
 
 from jax_pruner.encoding.tokenizer import Tokenizer
 from jax_pruner.hub import ModelFiles
-from jax_pruner.policy import guards
-from jax_pruner.policy.policy import Policy, measure
+from jax_pruner.policy.editor import Editor
+from jax_pruner.policy.policy import Policy
+from jax_pruner.policy.reasons import Reason
+from jax_pruner.policy.scores import line_tokens
 from jax_pruner.trajectories.files import read_labelled
 
 
 def main(labelled: list[str], model: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
-    tokenizer, policy = Tokenizer(ModelFiles.open(model).json("tokenizer.json")), Policy()
+    editor = Editor(Policy(), Tokenizer(ModelFiles.open(model).json("tokenizer.json")))
     counts, left = collections.defaultdict(lambda: np.zeros(3, int)), 0
     for trajectory in read_labelled(labelled):
-        eligible = policy.eligible(trajectory)
-        repeated = guards.repeated_outputs(trajectory.messages)
+        wanted = trajectory.labelled.keys() & editor.policy.candidates(trajectory)
+        scores = editor.measure(trajectory, wanted)
+        for output in scores.outputs.values():
+            output.fill(np.zeros(1))
+        forced = editor.edit(trajectory, scores, exact=False).outputs
+        for index, output in scores.outputs.items():
+            output.fill(trajectory.messages[index].labels)
+        by_labels = editor.edit(trajectory, scores).outputs
         for index, output in trajectory.labelled.items():
-            _, tokens, forced = measure(output.text, tokenizer)
-            every_line, guard = np.ones_like(forced), "error lines"
-            if index not in eligible:
-                forced, guard = every_line, "diffs" if guards.holds_diff(output.text) else "short"
-                guard = "repeats" if index in repeated else guard
-            for name, lines in ((guard, forced), ("all guards", forced), ("total", every_line)):
+            reasons, tokens = forced[index].reasons, line_tokens(output.text, editor.tokenizer)
+            groups = {Reason(r).name.lower(): reasons == r for r in np.unique(reasons) if r}
+            for name, lines in (
+                groups | {"all guards": reasons > 0, "total": reasons >= 0}
+            ).items():
                 counts[name] += lines.sum(), tokens[lines].sum(), output.labels[lines].sum()
-            pruned = policy.cut(output.text, ~(forced | output.labels), tokens, tokenizer)
-            left += tokenizer.count([pruned.text])
+            left += by_labels[index].tokens_after
     all_lines, all_tokens, _ = counts["total"]
     print("              lines  tokens  labelled keep")
     for name, (lines, tokens, kept) in sorted(counts.items()):

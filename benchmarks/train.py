@@ -56,13 +56,13 @@ def in_pytorch(logits_of: Logits, steps: list[list[Example]], dropout: float) ->
 def main(features: str, layer: Annotated[int, typer.Option()], steps: int = 8) -> list[Result]:
     hosts.start()
     config = RunConfig.load(str(ROOT / "configs/smollm2-135m-paper-head.yaml"), layers=[layer])
-    corpus, settings = open_corpus(features, None, config), config.training
+    corpus, settings = open_corpus([features], None, config), config.training
     size = settings.outputs_per_step
-    head = new_head(config.head, corpus.spec.backbone.width)
+    head = new_head(config.head, corpus.spec.width)
     ours = Steps(head, settings, steps, corpus.train.rates)
 
     def batches(count: int = steps) -> Iterable:
-        return training_batches(corpus.train, size, settings.seed, range(count))
+        return training_batches(corpus.train, settings, range(count))
 
     def in_jax() -> None:
         learner = ours.initial

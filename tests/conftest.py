@@ -57,6 +57,12 @@ def tiny_line_head(tmp_path_factory, tiny_features):
     return train(tiny_features, tmp_path_factory.mktemp("line-head"), "line")
 
 
+@pytest.fixture(scope="session")
+def tiny_chat_head(tmp_path_factory, tiny_features):
+    """As `tiny_head`, of the default kind."""
+    return train(tiny_features, tmp_path_factory.mktemp("chat-head"), "chat", target_recall=0.95)
+
+
 def train(features, folder, kind, **settings):
     config = folder / "config.yaml"
     training = {"epochs": 2, "outputs_per_step": 2, "target_recall": None, "select_by": "f1"}

@@ -65,7 +65,9 @@ def test_imports_point_down():
 
 def test_every_direct_import_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = [project["optional-dependencies"][extra] for extra in ("convert", "gpu", "label", "serve")]
+    extras = [
+        project["optional-dependencies"][extra] for extra in ("convert", "gpu", "label", "serve")
+    ]
     declared = {plain(line) for lines in [project["dependencies"], *extras] for line in lines}
     providers = importlib.metadata.packages_distributions()
     for package in {name[0] for _, name in imports()} - {"jax_pruner", *sys.stdlib_module_names}:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.extend.core import get_opaque_trace_state
@@ -10,7 +10,6 @@ from jaxtyping import Array, Float
 
 from jax_pruner.backbones.chunks import Chunk
 
-Tree = TypeVar("Tree")
 FeedForward = Callable[[Any, Float[Array, "B T D"], Chunk], Float[Array, "B T D"]]
 
 # XLA uses 256-bit vectors by default. Processors without 512-bit vectors ignore this option.
@@ -37,7 +36,7 @@ def _is_outermost() -> bool:
         return state == get_opaque_trace_state()
 
 
-def unfused(x: Tree, platform: str) -> Tree:
+def unfused[Tree](x: Tree, platform: str) -> Tree:
     """Makes a CPU compute `x` before it is sliced. XLA does not vectorise a loop that does both."""
     return jax.lax.optimization_barrier(x) if platform == "cpu" else x
 

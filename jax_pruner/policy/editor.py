@@ -149,7 +149,8 @@ class Editor:
     ) -> tuple[dict[int, PrunedOutput], int]:
         """The search counts with the budget's tokenizer, and its result with the backbone's."""
         assert self.budget_encoder is not None
-        counter = replace(self, tokenizer=self.budget_encoder.tokenizer)
+        # Small cuts are made too, or more valuable lines elsewhere would go in their place.
+        counter = Editor(replace(self.policy, min_saving=0), self.budget_encoder.tokenizer)
         texts = {index: trajectory.messages[index].text for index in outputs}
         tokens = {
             i: line_tokens(texts[i], counter.tokenizer) if self.policy.tokenizer else output.tokens

@@ -92,6 +92,7 @@ class PrunedTrajectory:
     def problems(self) -> Iterator[str]:
         """What its user should hear, each as the rest of a sentence about the trajectory."""
         if self.statistics.over_budget:
-            yield f"still has {self.prompt_tokens:,} tokens, over the budget of {self.policy.budget:,}"
+            budget = self.policy.budget
+            yield f"still has {self.prompt_tokens:,} tokens, over the budget of {budget:,}"
         if self.statistics.outputs_with_bad_scores:
             yield "has outputs that were left whole, because their scores were not finite"

@@ -16,8 +16,10 @@ def module_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def heads(tmp_path_factory, tiny_backbone):
-    """`line` is like the default head and `last` like the paper's. `plain` has no options."""
+    """`chat` and `light` are like the packaged heads, and `last` like the paper's."""
     kinds = {
+        "chat": (2, "pinned", {"kind": "chat"}),
+        "light": (0, "pinned", {"kind": "chat", "members": 2, "width": 16}),
         "line": (2, "pinned", {"kind": "line"}),
         "line_on_history": (3, "history", {"kind": "line"}),
         "middle": (2, "pinned", {}),

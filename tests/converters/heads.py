@@ -32,7 +32,7 @@ def save_random_head(folder, backbone, layer, rule, **architecture):
             return rng.uniform(0.7, 1.4, shape)
         return rng.normal(0, 1.5 * shape[-2] ** -0.5 if name.endswith("kernel") else 0.2, shape)
 
-    outline = nnx.eval_shape(lambda: new_head(manifest.architecture, identity.width))
+    outline = nnx.eval_shape(lambda: new_head(manifest.architecture, manifest.reads.width))
     shapes = {
         ".".join(map(str, path)): x.shape for path, x in nnx.to_flat_state(nnx.state(outline))
     }

@@ -16,6 +16,8 @@ from jax_pruner.converters import layout, read_head
 from jax_pruner.converters.formats import FORMATS
 from torch.nn import functional
 
+from jax_pruner.heads.base import Examples
+from jax_pruner.heads.hints.chat import ChatHints
 from jax_pruner.heads.line_head import HINTS
 from jax_pruner.heads.manifest import DEFAULT_HEAD
 from jax_pruner.heads.saving import load_head
@@ -33,7 +35,7 @@ from tests.converters.heads import (
 
 FITTING = [
     (name, to)
-    for name in ("line", "middle", "last", "plain")
+    for name in ("chat", "light", "line", "middle", "last", "plain")
     for to in FORMATS
     if to != "swe-pruner-pro" or name in ("last", "plain")
 ]
@@ -46,17 +48,23 @@ def inputs(tokens):
 
 
 def inputs_for(name, rows):
-    if name != "line":
+    sizes = {
+        "line": (WIDTH, HINTS),
+        "chat": (WIDTH, ChatHints.COUNT),
+        "light": (0, ChatHints.COUNT),
+    }
+    if name not in sizes:
         return inputs(rows)
-    rng = np.random.default_rng(1)
-    return [rng.standard_normal((rows, *shape), np.float32) for shape in ((2, WIDTH), (HINTS,))]
+    rng, (width, hints) = np.random.default_rng(1), sizes[name]
+    return [rng.standard_normal((rows, *shape), np.float32) for shape in ((2, width), (hints,))]
 
 
 @jax.jit
 def in_flax(head, states, extra):
     if states.ndim == 2:
         return head(states, extra)
-    return head(states, extra, np.zeros(len(states), int)).mean(axis=0)
+    ids = np.zeros(len(states), int)
+    return head.predicted_logits(Examples(states, extra, ids, ids, ids, ids), 1)
 
 
 @pytest.mark.parametrize(("name", "to"), FITTING)
@@ -89,7 +97,7 @@ def test_half_precision_in_one_file(name, to, dtype, heads, tmp_path):
         assert np.array_equal(back[key], tensor if key.endswith(("mean", "deviation")) else rounded)
 
 
-@pytest.mark.parametrize("name", ["line", "middle"])
+@pytest.mark.parametrize("name", ["chat", "line", "middle"])
 def test_pt2_takes_any_number_of_rows_of_any_float_type(name, heads, exported):
     path = exported(name, "pt2") / "head.pt2"
     program, head = torch.export.load(path).module(), load_head(heads[name])[0]

@@ -5,8 +5,8 @@ import functools
 import importlib
 import json
 import os
-import shutil
 import runpy
+import shutil
 import subprocess
 import sys
 
@@ -79,7 +79,7 @@ def assert_same_scores(found, expected):
         np.testing.assert_allclose(found[index], scores, atol=3e-4, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["line", "line_on_history", "middle", "last"])
+@pytest.mark.parametrize("name", ["chat", "light", "line", "line_on_history", "middle", "last"])
 def test_scores_and_text_match(name, exported, in_jax):
     model, (scores, threshold, pruned) = load(exported(name, "transformers")), in_jax(name)
     assert_same_scores(model.score(CHAT), scores)

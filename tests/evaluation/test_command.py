@@ -68,7 +68,7 @@ def test_a_pruned_file_scores_as_the_pruner_that_wrote_it(unseen, scores, pruned
     shuffled.write_text("".join(reversed(pruned[1].read_text().splitlines(keepends=True))))
     against = [f"--against={file}" for file in (shuffled, f"Two={unseen}", f"Two={shuffled}")]
     found = figures("eval", unseen, "--scores", scores, "--no-baselines", *against)
-    head, one, two = found["methods"]
+    head, _, one, two = found["methods"]
     assert (one["name"], two["name"], one["auc"]) == (str(shuffled), "Two", None)
     for name in ("f1", "output_f1", "tokens_after", "prompt_tokens_after", "cached_cost_after"):
         assert head[name] == one[name] == two[name]

@@ -72,4 +72,4 @@ def test_it_learns_which_lines_to_keep(tiny_line_head):
 
 def test_the_token_heads_options_are_refused():
     with pytest.raises(PrunerError, match="only with kind: token"):
-        Architecture.parse({"length_embedding": False}, "")
+        Architecture.parse({"kind": "line", "length_embedding": False}, "")

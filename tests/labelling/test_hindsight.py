@@ -1,3 +1,4 @@
+import functools
 import json
 
 import numpy as np
@@ -15,10 +16,13 @@ SOURCE = "class Store:\n" + "".join(
 )
 
 
+scorer = functools.cache(hindsight.load_scorer)
+
+
 def kept(output, *commands):
     later = [m for n, c in enumerate(commands) for m in helpers.turn("", c, f"later{n}")]
     trajectory = read_trajectory([*helpers.turn(output), *later])
-    ((_, mask),) = hindsight.kept_lines(trajectory.messages, {1})
+    ((_, mask),) = hindsight.kept_lines(scorer(), trajectory.messages, {1})
     return [line.strip() for line in np.array(split_lines(output), object)[mask]]
 
 
@@ -67,5 +71,5 @@ def test_agreement_is_with_labels_from_elsewhere(tmp_path):
 def test_any_text_gets_a_decision_for_each_line(pieces):
     text = "".join(pieces)
     trajectory = read_trajectory([*helpers.turn(text), *helpers.turn("", text, "next")])
-    ((_, mask),) = hindsight.kept_lines(trajectory.messages, {1})
+    ((_, mask),) = hindsight.kept_lines(scorer(), trajectory.messages, {1})
     assert mask.shape == (count_lines(text),)

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from jax_pruner.lines import count_lines
 from jax_pruner.policy.guards import guarded_lines, whole_outputs
 from jax_pruner.policy.guards.long_json import split_points
-from jax_pruner.policy.reasons import Reason
 from jax_pruner.policy.guards.structure import needed_lines, spread
 from jax_pruner.policy.guards.usage import used_lines
+from jax_pruner.policy.reasons import Reason
 from jax_pruner.trajectories import Call, Message
 
 PIECES = [

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from jax_pruner.policy.reasons import Reason
 from jax_pruner.policy.guards.usage import used_lines
+from jax_pruner.policy.reasons import Reason
 from jax_pruner.trajectories import Call, Message
 
 CODE = [

@@ -73,7 +73,7 @@ def test_another_tokenizer_and_template_count_as_in_transformers(prune_command, 
     messages, tools = chat(noise(50) + signal(20), noise(50, 1)), [{"name": "bash"}]
     for message in messages[1::2]:
         message["reasoning_content"] = "Where is it?"
-        message["tool_calls"][0]["function"]["arguments"] = {"command": "ls"}
+        message["tool_calls"][0]["function"]["arguments"] = {"command": "cat notes"}
     row = json.dumps({"messages": messages, "tools": tools}).encode()
     options = ["--tokenizer", tmp_path, "--chat-template", "chat.jinja", "--budget"]
 

@@ -1,6 +1,7 @@
 """Ordinary inputs and their right results, by default, through the command and through Python."""
 
 import json
+import re
 import warnings
 
 import numpy as np
@@ -62,7 +63,7 @@ def score_all_lines(monkeypatch):
     """So that only a guard can keep a line."""
     fill = OutputScores.fill
     return lambda score: monkeypatch.setattr(
-        OutputScores, "fill", lambda self, scores: fill(self, np.full(len(scores), score))
+        OutputScores, "fill", lambda self, scores: fill(self, np.full(scores.shape, score))
     )
 
 
@@ -192,3 +193,23 @@ def test_one_broken_row_in_a_thousand(prune):
     assert pruned == [chat("(filtered 12 lines: 1-12)\n")] * 999
     assert prune.row(500) in prune.said and "message 2: it has no 'role'" in prune.said
     assert prune.statistics["broken_rows"] == 1
+
+
+def test_a_cut_that_saves_little_is_not_made(prune):
+    text = signal(20) + noise(4) + signal(20, 1)
+    assert prune.output(text) == text
+
+
+def test_a_long_line_of_json_is_shortened_by_its_elements(prune):
+    rows = [{"id": n, "text": noise(3, n).replace("\n", " ")} for n in range(200)]
+    rows[120]["text"] = signal(6).replace("\n", " ")
+    text = json.dumps({"total": 200, "items": rows}, separators=(",", ":"))
+    task = {"role": "user", "content": "Go through all of this. " * 60}
+    pruned = outputs_in(prune([task, *helpers.turn(text, "curl -s localhost/items")]))[0]
+    assert json.dumps(rows[120], separators=(",", ":")) in pruned and len(pruned) < len(text) / 4
+    assert '"items":[' in pruned and pruned.endswith("]}")
+    at = 0
+    for kept, dropped in re.findall(r"(?s)(.*?)(?:\n\(filtered (\d+) characters\)\n|\Z)", pruned):
+        assert text[at : at + len(kept)] == kept
+        at += len(kept) + int(dropped or 0)
+    assert at == len(text)

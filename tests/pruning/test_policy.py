@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from jax_pruner import Policy, PrunerError
 from jax_pruner.lines import count_lines
 from jax_pruner.policy.editor import Editor
+from jax_pruner.policy.reasons import Reason
 from jax_pruner.trajectories import read_trajectory
 from jax_pruner.trajectories.rewriting import rewrite_document
 from tests.pruning.texts import by_scores, chat, kept_lines, noise
@@ -48,9 +49,11 @@ def prune(document, policy, encoder, seed):
 @given(texts, seeds, thresholds)
 def test_kept_lines_are_exact_markers_add_up_and_nothing_grows(encoder, text, seed, threshold):
     scores = random_scores(text, seed)
-    result = by_scores(Policy(threshold), text, scores, encoder.tokenizer)
+    result = by_scores(Policy(threshold, min_saving=0), text, scores, encoder.tokenizer)
     assert kept_lines(text, result.text) == result.kept.tolist()
     assert result.kept[scores >= threshold].all()
+    assert ((result.reasons > 0) == result.kept).all()
+    assert (scores[result.reasons == Reason.SCORE] >= threshold).all()
     assert 0 < len(result.text) <= len(text)
     before, after = (encoder.tokenizer.count([t]) for t in (text, result.text))
     assert (result.tokens_before, result.tokens_after) == (before, after)
@@ -62,7 +65,7 @@ def test_kept_lines_are_exact_markers_add_up_and_nothing_grows(encoder, text, se
 @given(st.lists(texts, min_size=1, max_size=3), seeds, st.sampled_from([None, 1, 300]))
 def test_only_tool_text_changes_and_twice_equals_once(encoder, sample, outputs, seed, budget):
     outputs = [f"{noise(12, n)}{text}.\n" for n, text in enumerate(outputs)]
-    policy = Policy(0.9, budget)
+    policy = Policy(0.9, budget, min_saving=0)
     once = prune(sample(outputs), policy, encoder, seed)
     shortened = [output.text for output in read_trajectory(once).outputs.values()]
     assert once == sample(shortened)
@@ -74,7 +77,9 @@ def test_the_papers_markers_and_its_rule_for_single_lines(encoder):
     lines = noise(10).splitlines(keepends=True)
     scores = np.array([0, 0, 1, 0.4, 0.5, 0, 0, 0, 1, 0])
     expected = ["(filtered 2 lines)\n", *lines[2:5], "(filtered 3 lines)\n", lines[8], lines[9]]
-    assert by_scores(Policy(), "".join(lines), scores, encoder.tokenizer).text == "".join(expected)
+    assert by_scores(
+        Policy(min_saving=0), "".join(lines), scores, encoder.tokenizer
+    ).text == "".join(expected)
 
 
 def test_a_marker_of_ones_own_is_written_and_recognised(encoder):

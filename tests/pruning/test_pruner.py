@@ -59,9 +59,14 @@ def test_scores_can_be_applied_under_another_policy(pruner_with):
 def test_keep_used_protects_what_is_edited_later(pruner_with):
     line = noise(40).splitlines()[20]
     messages = [*chat(noise(40)), *helpers.turn("", f"sed -i 's/{line}/gone/' part0")]
-    for keep_used in (False, True):
-        pruned = outputs_in(pruner_with(keep_used=keep_used).prune(messages))[0]
-        assert np.flatnonzero(kept_lines(noise(40), pruned)).tolist() == [20] * keep_used
+    for options, is_kept in [
+        ({}, True),
+        ({"keep_used": False}, False),
+        ({"hindsight": False}, False),
+        ({"hindsight": False, "keep_used": True}, True),
+    ]:
+        pruned = outputs_in(pruner_with(**options).prune(messages))[0]
+        assert np.flatnonzero(kept_lines(noise(40), pruned)).tolist() == [20] * is_kept
 
 
 def test_pruned_history_scores_each_output_after_the_earlier_ones_were_pruned(

@@ -37,7 +37,7 @@ def outputs_in(messages):
 def by_scores(policy, text, scores, tokenizer):
     """One output, pruned by these line scores."""
     output = measure_outputs([Message("tool", text)], [0], tokenizer)[0]
-    return Editor(policy, tokenizer).edit_output(text, output._replace(scores=scores))
+    return Editor(policy, tokenizer).edit_output(text, output._replace(modes=scores[None]))
 
 
 def kept_lines(original, pruned):

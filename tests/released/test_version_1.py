@@ -57,16 +57,17 @@ def test_an_orbax_backbone_gives_the_states_of_its_source(tiny_backbone):
     np.testing.assert_array_equal(*(model.read(ids, 0 * ids + 1, [2]) for model in (ours, source)))
 
 
-def test_the_scores_of_prune_give_the_same_file():
-    run("prune", "runs.jsonl", "--scores", "prune.scores", *COPY, "-o", "again.jsonl")
-    assert Path("again.jsonl").read_bytes() == Path("pruned.jsonl").read_bytes()
+def test_the_scores_of_prune_give_what_the_head_gives():
+    from_scores = run("prune", "runs.jsonl", "--scores", "prune.scores", *COPY).stdout
+    assert from_scores == run("prune", "runs.jsonl", "--head", "token-head", *COPY).stdout
+    assert "(filtered " in from_scores
 
 
 @pytest.mark.parametrize("scores", ["eval.scores", "prune.scores"])
 def test_scores_of_both_kinds_give_the_same_figures(scores):
     figures = json.loads(run("eval", "labelled.jsonl", "--scores", scores, *COPY, "--json").stdout)
     expected = json.loads(Path("eval.json").read_text())
-    for name in ("auc", "outputs_scored", "recall", "tokens_removed"):
+    for name in ("auc", "best_f1", "outputs_scored"):
         assert figures[name] == pytest.approx(expected[name], abs=1e-3)
 
 
@@ -92,7 +93,7 @@ def test_features_hold_every_output_and_train_a_head_of_lines():
     labels = [output.labels.tolist() for chat in chats for output in chat.labelled.values()]
     assert [store[index].labels.tolist() for index in range(len(store))] == labels
     run("train", "features", "-o", "head", "--epochs", 1)
-    assert Pruner.from_pretrained("head", backbone="backbone").head.unit == "line"
+    assert Pruner.from_pretrained("head", backbone="backbone").manifest.architecture.kind == "line"
 
 
 @pytest.mark.parametrize("lost", [[], ["features.json", "shard-00000.json"]])

@@ -12,9 +12,9 @@ from tests.serving.running import Running
 
 
 @pytest.fixture(scope="session")
-def pruners(tiny_head, tiny_line_head):
+def pruners(tiny_head, tiny_line_head, tiny_chat_head):
     """By the head's kind, and with ` history` for that window rule."""
-    loaded = {"token": tiny_head, "line": tiny_line_head}
+    loaded = {"token": tiny_head, "line": tiny_line_head, "chat": tiny_chat_head}
     loaded = {kind: Pruner.from_pretrained(folder) for kind, folder in loaded.items()}
     return loaded | {f"{kind} history": reading_history(p) for kind, p in loaded.items()}
 

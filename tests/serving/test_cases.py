@@ -24,6 +24,8 @@ SHARED = [
     cases.test_a_new_turn_changes_no_earlier_one,
     cases.test_parallel_calls_keep_their_order_and_ids,
     cases.test_images_and_the_order_of_parts_are_kept,
+    cases.test_a_long_line_of_json_is_shortened_by_its_elements,
+    cases.test_a_cut_that_saves_little_is_not_made,
     cases.test_assistant_user_and_system_text_never_changes,
 ]
 globals().update({test.__name__: test for test in SHARED})
@@ -64,7 +66,7 @@ def prune(request, server, upstream):
 @pytest.fixture
 def score_all_lines(monkeypatch):
     return lambda score: monkeypatch.setattr(
-        scorer, "probabilities", lambda x: np.full(len(x), score)
+        scorer, "probabilities", lambda x: np.full(x.shape, score)
     )
 
 

@@ -144,7 +144,7 @@ def test_a_chats_state_is_carried_to_its_next_turn_and_changes_no_score(serve, i
     assert 0 < cached.metric("cache_bytes", cache="prefixes") <= 2**20
 
 
-@pytest.mark.parametrize("kind", ["line", "line history"])
+@pytest.mark.parametrize("kind", ["chat", "line history"])
 def test_nothing_compiles_once_it_is_serving(serve, kind):
     server = serve(kind, output_lines=512)
     jax.clear_caches()

@@ -1,18 +1,18 @@
 import pytest
 
 from jax_pruner import PrunerError
-from jax_pruner.heads.manifest import DEFAULT_HEAD, Manifest
+from jax_pruner.heads.manifest import PACKAGED_HEADS, Manifest
 from jax_pruner.training.config import RunConfig
 from tests.helpers import ROOT
 
 
-def test_the_defaults_the_preset_and_the_packaged_head_agree():
-    manifest = Manifest.of_folder(DEFAULT_HEAD)
-    calibration = {"select_by": "last", "target_recall": 0.812}
-    for config in (RunConfig(), RunConfig.load(str(ROOT / "configs/smollm2-135m.yaml"))):
-        assert config.state_spec(manifest.reads.backbone) == manifest.reads
-        assert config.head == manifest.architecture
-        assert config.training.model_dump() | calibration == manifest.training["settings"]
+@pytest.mark.parametrize(("name", "preset"), [("default", "smollm2-135m"), ("light", "light")])
+def test_each_packaged_head_agrees_with_its_preset(name, preset):
+    manifest = Manifest.of_folder(PACKAGED_HEADS[name])
+    config = RunConfig.load(str(ROOT / f"configs/{preset}.yaml"))
+    assert config.state_spec(manifest.reads.backbone) == manifest.reads
+    assert config.head == manifest.architecture
+    assert config.training.model_dump() == manifest.training["settings"]
 
 
 @pytest.mark.parametrize("name", ["qwen3-coder-next", "mimo-v2-flash"])

@@ -139,5 +139,5 @@ def test_a_store_of_lines_is_small_and_still_serves_the_papers_head(
     assert 3 * lines[5].states.nbytes < tokens[5].states.nbytes
 
     config = RunConfig(head=Architecture(kind="token"))
-    derived = open_corpus(str(tmp_path / "lines"), None, config).train.store
+    derived = open_corpus([str(tmp_path / "lines")], None, config).train.examples[0][0].store
     np.testing.assert_array_equal(derived[5].states, tokens[5].states)

@@ -4,6 +4,7 @@ import pytest
 import torch
 from flax import nnx
 
+from jax_pruner.heads.hints import Hints
 from jax_pruner.heads.layers import Dropout
 from jax_pruner.heads.manifest import Architecture
 from jax_pruner.heads.saving import tensors_of
@@ -29,7 +30,7 @@ class RandomSplit(list):
             labels = rng.random(count) < {3: 0, 4: 1}.get(number, 0.4)
             states = rng.normal(size=(len(lines), 1, WIDTH)).astype(np.float16)
             self.append(Example(states, lines, labels, np.zeros((count, 0))))
-        self.sizes, self.state_shape, self.hint_count = [len(e.lines) for e in self], (1, WIDTH), 0
+        self.sizes, self.state_shape, self.hints = [len(e.lines) for e in self], (1, WIDTH), Hints
 
 
 def in_torch_layout(head):

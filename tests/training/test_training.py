@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from jax_pruner.heads.manifest import WEIGHTS, Manifest
+from jax_pruner import PrunerError
+from jax_pruner.heads.hints.chat import ChatHints
+from jax_pruner.heads.manifest import WEIGHTS, Architecture, Manifest
 from jax_pruner.training.batches import training_batches
-from jax_pruner.training.config import RunConfig
+from jax_pruner.training.config import RunConfig, Training
 from jax_pruner.training.corpus import open_corpus
 from tests import helpers
 from tests.training import staged_run
@@ -116,14 +118,47 @@ def test_validation_features_must_match(sharded_features, tiny_features, tmp_pat
 
 
 def test_tasks_are_held_out_whole_and_each_epoch_sees_every_output(sharded_features):
-    corpus = open_corpus(str(sharded_features), None, RunConfig(), cache_bytes=100_000)
+    corpus = open_corpus([str(sharded_features)], None, RunConfig(), cache_bytes=100_000)
     train, valid = (
         {entry.task for entry in split.entries} for split in (corpus.train, corpus.valid)
     )
     assert (len(train), len(valid), len(train | valid)) == (11, 1, 12)
     steps = [
         sorted(p.example for p in placed)
-        for _, placed in training_batches(corpus.train, 3, 0, range(22))
+        for _, placed in training_batches(corpus.train, Training(outputs_per_step=3), range(22))
     ]
     assert sorted(np.ravel(steps[:11])) == sorted(np.ravel(steps[11:])) == list(range(33))
     assert steps[:11] != steps[11:]
+
+
+def test_later_turns_are_hidden_for_a_share_of_outputs(sharded_features):
+    split, first_later = (
+        open_corpus([str(sharded_features)], None, RunConfig()).train,
+        ChatHints.PAST_COUNT,
+    )
+    table = split.examples[0][0]._table
+    table[:, first_later] = 1  # As if every output had later turns.
+    batches = training_batches(split, Training(past_only_share=0.25), range(20))
+    flags = [
+        batch.hints[p.device, p.tokens, first_later] for batch, placed in batches for p in placed
+    ]
+    assert all(len(set(lines)) == 1 for lines in flags)
+    assert 0.65 < np.mean([lines[0] for lines in flags]) < 0.85
+
+
+def test_stores_with_and_without_states_train_one_head(sharded_features, tiny_backbone, tmp_path):
+    rows = helpers.write_jsonl(tmp_path / "more.jsonl", map(helpers.labelled_trajectory, (50, 51)))
+    text = tmp_path / "text"
+    assert (
+        helpers.run(
+            "extract", rows, "-o", text, "--backbone", tiny_backbone, "--layer", 0
+        ).returncode
+        == 0
+    )
+    alone = open_corpus([str(sharded_features)], None, RunConfig()).train
+    mixed = open_corpus([str(text), str(sharded_features), str(text)], None, RunConfig())
+    assert (len(mixed.train), mixed.spec.width) == (len(alone) + 2 * 6, 32)
+    assert not mixed.train[0].states.any() and mixed.train[0].states.shape[1:] == (2, 32)
+    assert mixed.train[6].states.any() and mixed.train.digest != alone.digest
+    with pytest.raises(PrunerError, match="holds no states"):
+        open_corpus([str(text)], None, RunConfig(head=Architecture(kind="line")))
