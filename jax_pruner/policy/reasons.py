@@ -34,3 +34,4 @@ class Reason(enum.IntEnum):
     UNSCORED = 18, "the output has no usable scores"
     LONG_JSON = 19, "a long line of JSON"
     WRAPPER = 20, "part of the scaffold's wrapper"
+    PROSE = 21, "part of a document in running text"

@@ -227,3 +227,40 @@ def test_a_row_that_looks_like_code_does_not_end_a_table():
 def test_open_items_of_a_list_stay():
     text = "- [x] Done\n" * 90 + "- [ ] Add tax\n- [ ] Ship\n"
     assert kept(text, "gh issue view 4", "Finish up.") == "- [ ] Add tax\n- [ ] Ship\n"
+
+
+def essay(paragraphs):
+    openings = itertools.cycle(["Tenants", "Nobody", "Each party", "Whoever", "Owners", "A guest"])
+    words = ("".join(letters) for letters in itertools.product("bcdfg", "aeiou", "lmnrs", "aeiou"))
+    lines = (
+        f"{word} {who} may keep a key to the shed, if asked.\n"
+        for word, who in zip(words, openings, strict=False)
+    )
+    return [next(lines) + next(lines) + "\n" for _ in range(paragraphs)]
+
+
+def test_a_document_stays_whole_and_a_long_one_keeps_the_paragraph_that_is_asked_about():
+    assert whole("".join(essay(30)), "cat lease") == Reason.PROSE
+    assert (
+        whole("".join(f"Compiling the module that is number {n}.\n" for n in range(70)), "make")
+        is None
+    )
+    parts, asked = essay(300), "Pets are welcome in the garden.\nThey must be kept on a lead.\n"
+    text = "".join([*parts[:150], asked, "\n", *parts[150:]])
+    assert whole(text, "cat lease", "May I have pets?") is None
+    assert kept(text, "cat lease", "May I have pets?") == asked
+
+
+def test_a_long_list_of_paths_keeps_those_in_unusual_folders():
+    docs = "".join(f"/usr/share/doc/page{n}.gz\n" for n in range(150))
+    assert kept(f"{docs}/usr/bin/tool\n{docs}", "rpm -ql it", "Where is it?") == "/usr/bin/tool\n"
+
+
+@pytest.mark.parametrize("command", ["+ ./race --all", "$ ./race --all", "##[group]Run ./race"])
+def test_a_failure_keeps_its_command_and_a_report_its_body(command):
+    report = ["==7== Invalid read of size 4", "==7==    at 0x1: main (a.c:3)", "==7==  Address 0x0"]
+    lines = ["+ cc a.c", "done", command, "==7== Memcheck", *report, "==7== ", "==7== HEAP SUMMARY"]
+    stamped = {line: f"[test : run] {line}\n" for line in lines}
+    assert kept("".join(stamped.values()), "cat log") == "".join(
+        map(stamped.get, [command, *report])
+    )

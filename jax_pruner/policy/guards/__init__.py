@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Int
 
 from jax_pruner.lines import count_lines, split_lines
-from jax_pruner.policy.guards import rows
+from jax_pruner.policy.guards import prose, rows
 from jax_pruner.policy.guards.calls import Request, file_name, read_request
-from jax_pruner.policy.guards.failures import error_lines, warning_lines
+from jax_pruner.policy.guards.failures import error_lines, failing_commands, warning_lines
 from jax_pruner.policy.guards.listings import lines_holding, read_listing, uncoloured
 from jax_pruner.policy.guards.log_prefixes import readings
 from jax_pruner.policy.guards.long_json import long_json_span
@@ -145,6 +145,8 @@ def _reason_to_stay_whole(output: Message, task: Task, thought: str) -> Reason |
     asked = sum(last - first + 1 for first, last in request.ranges)
     if 0 < asked <= limit and count_lines(text) <= asked + _RANGE_WRAPPER_LINES:
         return Reason.REQUESTED
+    if task.short and len(text) <= prose.WHOLE_PROSE_CHARS and prose.is_prose(text):
+        return Reason.PROSE
     return Reason.ROW if rows.is_short_answer(text, request, task, thought) else None
 
 
@@ -190,13 +192,16 @@ def _line_reasons(output: Message, task: Task, thought: str) -> Int[np.ndarray, 
     # A line with several reasons gets the last of them.
     reasons[[i for i, line in enumerate(lines) if long_json_span(line)]] = Reason.LONG_JSON
     reasons[list(rows.answering_rows(text, request, task, thought))] = Reason.ROW
+    if task.short and prose.is_prose(text):
+        for line in rows.mentions(text, range(len(lines)), task):
+            reasons[prose.paragraph_around(text, line)] = Reason.PROSE
     for first, last in named_spans(output, request, task, thought):
         reasons[first : last + 1] = Reason.NAMED
     notices = list(_notices(text, lines))
     reasons[notices[: MAX_NOTICES // 2] + notices[-MAX_NOTICES // 2 :]] = Reason.NOTICE
     errors = error_lines(lines)
     if errors.any():
-        reasons[errors] = Reason.ERROR
+        reasons[errors] = reasons[failing_commands(lines, errors)] = Reason.ERROR
     else:
         reasons[warning_lines(lines)] = Reason.WARNING
     return reasons

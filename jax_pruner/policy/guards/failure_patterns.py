@@ -14,6 +14,7 @@ ERROR_WORDS = (
     *("konflikt", "fehl", "conflit", "échec", "échou", "falló", "ошибка", "错误", "失败", "冲突"),
     *("エラー", "失敗", "오류", "e0", "e1", "f0", "f1", 'level":', "emerg", "crit]", "! "),
     *(": e", ": f", "refused", "out of memory", "ld: ", "--> "),
+    *("invalid ", "data race", " lost in ", "uninitialised", "deadlock", "sanitizer", " line "),
 )
 WARNING_WORDS = ("warn", "wrn", "w: ", ": w", ": c", ".py:", 'level":4')
 ERROR = re.compile(
@@ -52,6 +53,8 @@ ERROR = re.compile(
     | \S+\.service:\ Failed\b
     | Segmentation\ fault\b | Killed$ | Aborted\b | Out\ of\ memory: | ==\d+==\ ?ERROR
     | \S++\ .{0,200}Assertion\ .*\ failed\.$
+    | \*{3}\ (?:ERROR|Error|FATAL)\b | \S.{0,200}\ at\ \S+\.(?:p[lm]|t)\ line\ \d++\.$
+    | \#\ Looks\ like\ you | \#\ ++Failed\ test
     # Git, and the words for an error in other languages.
     | (?:CONFLICT|KONFLIKT|CONFLIT|CONFLICTO|CONFLITO|КОНФЛИКТ)\ \( | 冲突[(\uff08]
     | Automatic\ merge\ failed | La\ fusion\ automatique\ a\ échoué | Fusión\ automática\ falló
@@ -72,6 +75,19 @@ ERROR = re.compile(
     | \d+%\ tests\ passed,\ [1-9] | \d+\ tests\ completed,\ [1-9]
     """,
     re.VERBOSE,
+)
+# Valgrind, the sanitizers and the JVM. Such a report goes on to the next blank line.
+REPORT = re.compile(
+    r"(?:==\d++== ?)?(?:Invalid (?:read|write|free)|Possible data race|Use of uninitialised"
+    r"|Conditional jump|This conflicts with|Mismatched free|[\d,]++ .*(?:definitely|indirectly) lost in"
+    r"|(?:ERROR|WARNING): \w+Sanitizer|Found \w++ Java-level deadlock)"
+)
+EMPTY_REPORT_LINE = re.compile(r"(?:==\d++==)?$")
+# How shells and CI services echo the command or step that they are about to run.
+COMMAND_WORDS = ("+ ", "$ ", "run ", "starting: ", "=>", "step ", "[command]", "running ")
+COMMAND = re.compile(
+    r"\s*+(?:\+{1,3} [\w./]|\$ [\w./]|(?:##\[group\]|::group::)?Run \S|RUN \S|Starting: \S"
+    r"|=++>++ \w|Step \d++(?:/\d++ ?)?: \S|\[command\]\S|Running command )"
 )
 WARNING = re.compile(
     r"""

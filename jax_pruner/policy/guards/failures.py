@@ -73,6 +73,15 @@ def error_lines(lines: Sequence[str]) -> Bool[np.ndarray, "N"]:
     return kept
 
 
+def failing_commands(lines: Sequence[str], errors: Bool[np.ndarray, "N"]) -> list[int]:
+    """For each error, the last command or step that the log announced before it."""
+    log = _Log(lines)
+    candidates = lines_holding(log.text, patterns.COMMAND_WORDS)
+    commands = [i for i in candidates if not errors[i] and log.matches(patterns.COMMAND, i)]
+    latest = np.searchsorted(commands, np.flatnonzero(errors)) - 1
+    return [commands[place] for place in np.unique(latest[latest >= 0])]
+
+
 def warning_lines(lines: Sequence[str]) -> Bool[np.ndarray, "N"]:
     log, kept = _Log(lines), np.zeros(len(lines), bool)
     warnings = [
@@ -93,7 +102,7 @@ def warning_lines(lines: Sequence[str]) -> Bool[np.ndarray, "N"]:
 
 
 def _is_error(log: _Log, index: int) -> bool:
-    if log.matches(patterns.ERROR, index):
+    if log.matches(patterns.ERROR, index) or log.matches(patterns.REPORT, index):
         return True
     if patterns.INDENTED_ERROR.match(log.plain(index)):
         return log.matches(patterns.STACK_ENTRY, index + 1)
@@ -140,6 +149,11 @@ def _tracebacks(log: _Log, candidates: list[int]) -> Iterator[tuple[int, list[in
 def _details(log: _Log, error: int) -> Iterator[int]:
     yield from _file_heading(log, error)
     below = range(error + 1, min(error + 1 + _DETAIL_REACH, len(log.lines)))
+    if log.matches(patterns.REPORT, error):
+        report = itertools.takewhile(
+            lambda i: not log.matches(patterns.EMPTY_REPORT_LINE, i), below
+        )
+        yield from itertools.islice(report, _MAX_DETAILS)
     if log.matches(patterns.MESSAGE_FOLLOWS, error):
         yield from itertools.islice((i for i in below[:3] if log.plain(i)), 1)
     for index in below[:_CARET_REACH]:

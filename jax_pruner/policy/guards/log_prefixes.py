@@ -15,6 +15,7 @@ TIMESTAMP = re.compile(rf"\[?{_DATE}?{_TIME}", re.VERBOSE)
 _PREFIX = re.compile(
     rf"""\ufeff?(?:
       [^\t]{{1,150}}+\t[^\t]{{1,150}}+\t\ufeff?(?=\d{{4}}-)  # gh run view --log
+    | \[{_TIME}\][\ iWEF]:\s*+  # TeamCity
     | \[?{_DATE}?{_TIME}\]?(?:\ [-|]|:)?(?:\s|$)
     | \d\d[OE][+\ ] | std(?:out|err)\ [FP]\ ?  # GitLab, Kubernetes
     | \#\d++\ (?:\d++\.\d++(?:\ |$))? | \ ?=>\ (?:=>\ )?(?:\#\ )? | \d++\.\d{{1,3}}\   # Docker

@@ -36,11 +36,12 @@ _LISTING_COMMAND = re.compile(
     r"|\bkubectl (?:-\S+ \S+ )?(?:get|top)\b"
 )
 _ASKS_FOR_ITEMS = re.compile(
-    r"\b(?:which|list|how many|every|each|all|any|find the|what(?:'s| is| are) (?:in|left)"
+    r"\b(?:which|where|list|how many|every|each|all|any|find the|what(?:'s| is| are) (?:in|left)"
     r"|(?:larg|bigg|small|old|new|lat)est)\b",
     re.IGNORECASE,
 )
 _PATH_FIRST = re.compile(r"[^\s:]*[./][^\s:]*+(?=:|$)")
+_BARE_PATH = re.compile(r"[^\s:/]*+/[^\s:]*+$")
 _WORD = re.compile(r"\w{3,}")
 
 
@@ -84,10 +85,26 @@ def answering_rows(text: str, request: Request, task: Task, thought: str) -> Ite
         yield from notable_members(text)
     if len(open_items := _open_items(text)) > 1:
         yield from open_items[:MAX_FILES]
-    if is_listing or _JSON.match(text):
-        yield from _mentions(text, range(count_lines(text)), task)
-    else:
-        yield from _mentions(text, [row for table in tables for row in table.rows], task)
+    if not _is_source(text, request):
+        yield from mentions(text, range(count_lines(text)), task)
+    if _ASKS_FOR_ITEMS.search(task.short):
+        yield from _odd_paths(text)
+
+
+def _odd_paths(text: str) -> list[int]:
+    """In a list of paths, those under a top folder that holds few of them."""
+    codes, folders = read_listing(text).codes, collections.defaultdict(list)
+    for index, code in enumerate(codes):
+        if _BARE_PATH.match(code, 0, 500):
+            folders[tuple(code.lstrip("./").split("/")[:-1][:2])].append(index)
+    is_list = sum(map(len, folders.values())) >= 0.8 * len(codes)
+    odd = [index for paths in folders.values() if len(paths) <= MAX_MENTIONS for index in paths]
+    return odd[:MAX_FILES] if is_list else []
+
+
+def _is_source(text: str, request: Request) -> bool:
+    is_read = bool(request.read_paths) and all(map(_SOURCE_FILE.search, request.read_paths))
+    return is_read or text.startswith("[File: ")
 
 
 def _open_items(text: str) -> list[int]:
@@ -96,8 +113,7 @@ def _open_items(text: str) -> list[int]:
 
 
 def _data_tables(text: str, request: Request) -> list[Table]:
-    is_source = bool(request.read_paths) and all(map(_SOURCE_FILE.search, request.read_paths))
-    return [] if is_source or text.startswith("[File: ") else find_tables(text)
+    return [] if _is_source(text, request) else find_tables(text)
 
 
 def _seeks_every_use(request: Request, task: Task, thought: str) -> bool:
@@ -142,7 +158,7 @@ def _first_hits(text: str) -> list[int]:
     return list(first.values())[:MAX_FILES]
 
 
-def _mentions(text: str, rows: Iterable[int], task: Task) -> Iterator[int]:
+def mentions(text: str, rows: Iterable[int], task: Task) -> Iterator[int]:
     """The lines that hold a word of the task which few lines hold."""
     holders = collections.defaultdict(list)
     lowered = text.lower()
