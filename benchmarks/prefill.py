@@ -1,4 +1,4 @@
-"""The default head's 17 layers of SmolLM2, in each engine, on the same real tokens.
+"""The first 17 layers of SmolLM2, in each engine, on the same real tokens.
 
     python benchmarks/prefill.py chats.jsonl.gz
 
@@ -21,6 +21,7 @@ from jax_pruner.heads.manifest import DEFAULT_HEAD, Manifest
 from jax_pruner.trajectories.files import read_rows
 
 TARGETS = {512: "2x", 2048: "1.5x", 8192: "1.5x"}
+LAYERS = 17
 LEAST_COSINE = 0.995
 
 
@@ -29,7 +30,7 @@ def save_cut_model(folder: Path) -> None:
     source = reads.backbone.files()
     transformers.logging.set_verbosity_error()
     transformers.AutoModelForCausalLM.from_pretrained(
-        source.name, revision=source.revision, num_hidden_layers=max(reads.layers), dtype="float32"
+        source.name, revision=source.revision, num_hidden_layers=LAYERS, dtype="float32"
     ).save_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(source.name, revision=source.revision)
     tokenizer.save_pretrained(folder)

@@ -1,7 +1,7 @@
 """The default head. It looks across an output's lines, with hints from the whole chat.
 
-One network serves two modes: with hindsight, and with the past only. It needs no backbone, though
-it is better with one. N lines, G outputs, D backbone width, H head width, C hints, M members.
+One network serves two modes: with hindsight, and with the past only. It also works with no
+backbone. N lines, G outputs, D backbone width, H head width, C hints, M members.
 """
 
 import itertools
@@ -104,9 +104,8 @@ class ChatHead(Head):
         self.hint_deviation = Statistic(jnp.ones(ChatHints.COUNT))
         self.usual_form = Statistic(jnp.zeros(forms))
         self.whitening = Statistic(jnp.zeros((forms, forms)))
-        self.offsets = Statistic(
-            jnp.zeros(2)
-        )  # Calibration: with the past only, and with hindsight.
+        # Calibration: with the past only, and with hindsight.
+        self.offsets = Statistic(jnp.zeros(2))
         keys = jax.random.split(rngs.params(), architecture.members)
         self.members = jax.vmap(lambda key: Member(width, architecture.width, nnx.Rngs(key)))(keys)
 

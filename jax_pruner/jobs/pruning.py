@@ -5,7 +5,7 @@ import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from jax_pruner.encoding.encoder import Encoder
 from jax_pruner.encoding.windows import Window
@@ -14,8 +14,9 @@ from jax_pruner.jobs.entries import Entry, document_digest
 from jax_pruner.jobs.report import save_report
 from jax_pruner.jobs.runner import Runner, folder_beside
 from jax_pruner.jobs.score_files import FORMAT, ScoreFile, write_scores
-from jax_pruner.jobs.sidecar import Sidecar, save_sidecar
+from jax_pruner.jobs.sidecar import save_sidecar
 from jax_pruner.jobs.terminal import FileProgress, show_lines
+from jax_pruner.jobs.writing import ScoredRow, Writer
 from jax_pruner.policy.editor import Editor
 from jax_pruner.policy.policy import Policy, unfolded
 from jax_pruner.policy.results import PrunedTrajectory, Statistics
@@ -23,7 +24,7 @@ from jax_pruner.policy.scores import TrajectoryScores
 from jax_pruner.scoring.pruner import Pending, chars_in
 from jax_pruner.streams import in_blocks
 from jax_pruner.trajectories import paths
-from jax_pruner.trajectories.files import Row, open_writer, read_files, read_rows
+from jax_pruner.trajectories.files import Row, read_files, read_rows
 
 if TYPE_CHECKING:
     from jax_pruner.scoring.pretrained import Pruner
@@ -31,12 +32,6 @@ if TYPE_CHECKING:
 _SOURCE_PER_TEXT = 8  # A block is also cut when images and metadata make its source this large.
 
 type Item = tuple[str, Row | PrunerError]  # A file's name, with a row or the fault that ended it.
-
-
-class ScoredRow(NamedTuple):
-    path: str
-    row: Row | PrunerError
-    scores: TrajectoryScores | PrunerError | None = None  # None if the row holds no trajectory.
 
 
 @dataclass
@@ -68,7 +63,8 @@ class PruneJob:
                 self._from_file(self.scores) if self.scores else self._from_model(runner, stack)
             )
             if runner.host > 0:
-                return any(rows)  # This runs its share, which gives it no rows.
+                list(rows)  # This scores the host's share, and gives it no rows.
+                return False
             self._write(editor, rows, stack)
             stack.close()
             if not self.scores:
@@ -169,81 +165,15 @@ class PruneJob:
     def _write(
         self, editor: Editor, rows: Iterable[ScoredRow], stack: contextlib.ExitStack
     ) -> None:
-        """Among several files, one that cannot be read is named and left out."""
         sidecar = stack.enter_context(save_sidecar(self.sidecar)) if self.sidecar else None
         views = [stack.enter_context(save_report(self.report, editor))] if self.report else []
-        views += [self._show] * self.show
-        for path, group in itertools.groupby(rows, lambda scored: scored.path):
-            try:
-                counts = self._write_file(self.targets[path], group, editor, sidecar, views)
-            except _UnreadableFile as unreadable:
-                if len(self.targets) == 1:
-                    raise unreadable.args[0] from None
-                self._skip(self.targets[path], unreadable.args[0], sidecar)
-                continue
-            self.statistics += counts
-            if not counts.outputs:
-                self._progress.warn(f"note: {paths.name_of(path)} holds no tool output")
-        if self.statistics.skipped_files == len(self.targets):
-            raise PrunerError("none of the files could be pruned")
-
-    def _write_file(
-        self,
-        target: str,
-        rows: Iterable[ScoredRow],
-        editor: Editor,
-        sidecar: Sidecar | None,
-        views: list[Callable[[Row, PrunedTrajectory], None]],
-    ) -> Statistics:
-        counts, write = Statistics(), None
-        with contextlib.ExitStack() as stack:
-            for path, row, scores in rows:
-                if isinstance(row, PrunerError):
-                    raise _UnreadableFile(row)
-                write = write or stack.enter_context(open_writer(target, row.record))
-                errors, changes = list(row.errors), {}
-                try:
-                    if isinstance(scores, PrunerError):
-                        raise scores
-                    pruned = (
-                        row.trajectory
-                        and scores
-                        and editor.edit(row.trajectory, scores, not self.scores)
-                    )
-                except PrunerError as error:
-                    errors, pruned = [*errors, f"{row.place}: {error}"], None
-                counts.broken_rows += len(errors)
-                for cause in errors:
-                    self._progress.warn(f"not pruned: {cause}")
-                if pruned:
-                    changes = dict(pruned.changes(row.record.document))
-                    counts += pruned.statistics
-                    for problem in pruned.problems():
-                        self._progress.warn(f"warning: {row.place}: the trajectory {problem}")
-                    for view in views:
-                        view(row, pruned)
-                write(row.record, changes)
-                if sidecar and row.trajectory:
-                    sidecar.add(target, row, changes)
-                self._progress.reach(path, row)
-        return counts
-
-    def _skip(self, target: str, fault: PrunerError, sidecar: Sidecar | None) -> None:
-        is_stale = not paths.is_stream(target) and paths.size_of(target)
-        self._progress.warn(
-            f"skipped: {fault}" + f"; {target} is an earlier run's" * bool(is_stale)
-        )
-        self.statistics.skipped_files += 1
-        if sidecar and is_stale:
-            sidecar.carry_over(target)
+        views += [self._show] if self.show else []
+        writer = Writer(self.targets, editor, not self.scores, sidecar, views, self._progress)
+        self.statistics = writer.write(rows)
 
     def _show(self, row: Row, pruned: PrunedTrajectory) -> None:
         self._progress.make_room()
         show_lines(row.place, pruned, stderr=self.is_stdout_taken)
-
-
-class _UnreadableFile(Exception):
-    """Tells a fault of one input apart from a fault of the job."""
 
 
 def _saving(rows: Iterable[ScoredRow], write: Callable[..., object]) -> Iterator[ScoredRow]:

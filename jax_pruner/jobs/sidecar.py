@@ -31,7 +31,7 @@ class Sidecar:
 
     def carry_over(self, target: str) -> None:
         """An earlier run's result stays at `target`, so its originals stay in the sidecar."""
-        if not any(paths.is_stream(p) or not paths.size_of(p) for p in (self.path, target)):
+        if not paths.is_stream(self.path) and paths.size_of(self.path):
             with contextlib.suppress(PrunerError):  # Then neither could be restored before.
                 earlier = Entries(self.path, _FORMAT)
                 for key in _keys_in(target):

@@ -4,7 +4,7 @@ import functools
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import jax
 import numpy as np
@@ -174,7 +174,11 @@ class StatePruner(Pruner):
     @staticmethod
     def _open_source(spec: StateSpec, files: ModelFiles, head: Head) -> StateSource:
         spec.backbone.refuse_mismatch(identify(files))
-        return StateSource()
+        return EngineStates(_no_engine, head)
+
+
+def _no_engine(token_ids: Int[np.ndarray, "T"]) -> NoReturn:
+    raise PrunerError("a StatePruner has no backbone: give it states, or use a Pruner")
 
 
 def open_prefill(spec: StateSpec, files: ModelFiles, head: Head | None = None) -> PackedPrefill:

@@ -79,7 +79,8 @@ ERROR = re.compile(
 # Valgrind, the sanitizers and the JVM. Such a report goes on to the next blank line.
 REPORT = re.compile(
     r"(?:==\d++== ?)?(?:Invalid (?:read|write|free)|Possible data race|Use of uninitialised"
-    r"|Conditional jump|This conflicts with|Mismatched free|[\d,]++ .*(?:definitely|indirectly) lost in"
+    r"|Conditional jump|This conflicts with|Mismatched free"
+    r"|[\d,]++ .*(?:definitely|indirectly) lost in"
     r"|(?:ERROR|WARNING): \w+Sanitizer|Found \w++ Java-level deadlock)"
 )
 EMPTY_REPORT_LINE = re.compile(r"(?:==\d++==)?$")
