@@ -1,4 +1,4 @@
-# The default head. docs/default-head.md gives the commands that make it.
+# The half of the default head that reads states. docs/default-head.md gives the commands.
 backbone: HuggingFaceTB/SmolLM2-135M-Instruct
 revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
 layers: [6]
@@ -18,4 +18,4 @@ training:
   beta2: 0.99
   weight_decay: 0.5
   select_by: last  # So that validation only calibrates and reports.
-  target_recall: 0.9  # Of the scores alone. Guards keep some more.
+  target_recall: 0.88  # Of the scores alone. Guards keep some more.

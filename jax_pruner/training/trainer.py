@@ -11,8 +11,6 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jax_pruner.errors import PrunerError
-from jax_pruner.heads import metrics
-from jax_pruner.heads.base import Head
 from jax_pruner.heads.manifest import Manifest
 from jax_pruner.heads.saving import new_head, save_head
 from jax_pruner.progress import progress_bar
@@ -20,10 +18,10 @@ from jax_pruner.storage import Place, to_path
 from jax_pruner.training.batches import training_batches
 from jax_pruner.training.checkpoints import Checkpoints, Run
 from jax_pruner.training.config import RunConfig, Training
-from jax_pruner.training.corpus import Corpus, Split
+from jax_pruner.training.corpus import Corpus
 from jax_pruner.training.journal import Journal
 from jax_pruner.training.step import Learner, Steps, Weights, schedule
-from jax_pruner.training.validation import validate
+from jax_pruner.training.validation import calibrate, validate
 
 
 class Preempted(Exception):
@@ -68,7 +66,7 @@ def train(
 
     if (skipped := int(state.learner.skipped)) == total:
         raise PrunerError("every step was skipped, because its loss or gradient was not finite")
-    head, scores = _calibrate(steps, state.best_weights, corpus.valid, settings)
+    head, scores = calibrate(steps, state.best_weights, corpus.valid, settings)
     record: dict[str, Any] = {
         "settings": settings.model_dump(),
         "corpus": run.train_corpus,
@@ -123,24 +121,6 @@ def _run(
             bar.set_postfix({"loss": f"{loss:.4f}"} | best, refresh=False)
             bar.update()
             yield state, bool(report.stopping)
-
-
-def _calibrate(
-    steps: Steps, weights: Weights, split: Split, settings: Training
-) -> tuple[Head, dict[str, float]]:
-    """Shifts the logits, so that in each mode 0.5 keeps the target share of labelled lines."""
-    thresholds, scores = [], dict[str, float]()
-    has_two_modes = split.hints.PAST_COUNT < split.hints.COUNT
-    for prefix in ("", "past_")[: 1 + has_two_modes]:
-        validation = validate(steps, weights, split, settings.outputs_per_step, bool(prefix))
-        recall = settings.target_recall
-        thresholds.append(
-            0.0 if recall is None else metrics.threshold_for_recall(*validation, recall)
-        )
-        scores |= {prefix + name: x for name, x in validation.scores(thresholds[-1]).items()}
-    head = steps.head(jax.device_put(jax.device_get(weights)))
-    head.shift(past_only=thresholds[-1], with_hindsight=thresholds[0])
-    return head, scores
 
 
 @contextlib.contextmanager

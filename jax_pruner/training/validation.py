@@ -9,8 +9,10 @@ from jaxtyping import Bool, Float
 
 from jax_pruner.errors import PrunerError
 from jax_pruner.heads import metrics
+from jax_pruner.heads.base import Head
 from jax_pruner.heads.features import line_features, voted_logits
 from jax_pruner.training.batches import validation_batches
+from jax_pruner.training.config import Training
 from jax_pruner.training.corpus import Split
 from jax_pruner.training.step import Steps, Weights
 
@@ -44,3 +46,21 @@ def validate(
     if not np.isfinite(logits).all():
         raise PrunerError("the head's scores on the validation set are not finite")
     return Validation(logits, labels > 0)
+
+
+def calibrate(
+    steps: Steps, weights: Weights, split: Split, settings: Training
+) -> tuple[Head, dict[str, float]]:
+    """Shifts the logits, so that in each mode 0.5 keeps the target share of labelled lines."""
+    thresholds, scores = [], dict[str, float]()
+    has_two_modes = split.hints.PAST_COUNT < split.hints.COUNT
+    for prefix in ("", "past_")[: 1 + has_two_modes]:
+        validation = validate(steps, weights, split, settings.outputs_per_step, bool(prefix))
+        recall = settings.target_recall
+        thresholds.append(
+            0.0 if recall is None else metrics.threshold_for_recall(*validation, recall)
+        )
+        scores |= {prefix + name: x for name, x in validation.scores(thresholds[-1]).items()}
+    head = steps.head(jax.device_put(jax.device_get(weights)))
+    head.shift(past_only=thresholds[-1], with_hindsight=thresholds[0])
+    return head, scores

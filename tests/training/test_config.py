@@ -11,7 +11,9 @@ def test_each_packaged_head_agrees_with_its_preset(name, preset):
     manifest = Manifest.of_folder(PACKAGED_HEADS[name])
     config = RunConfig.load(str(ROOT / f"configs/{preset}.yaml"))
     assert config.state_spec(manifest.reads.backbone) == manifest.reads
-    assert config.head == manifest.architecture
+    halves = 2 if name == "default" else 1  # The default also has the light head's members.
+    members = {"members": halves * config.head.members}
+    assert config.head.model_copy(update=members) == manifest.architecture
     assert config.training.model_dump() == manifest.training["settings"]
 
 
