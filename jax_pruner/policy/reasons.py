@@ -35,3 +35,4 @@ class Reason(enum.IntEnum):
     LONG_JSON = 19, "a long line of JSON"
     WRAPPER = 20, "part of the scaffold's wrapper"
     PROSE = 21, "part of a document in running text"
+    UNREAD_TASK = 22, "the task is in a script that the guards cannot read"

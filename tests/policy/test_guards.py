@@ -104,6 +104,20 @@ def test_a_short_range_stays_whole(call):
     assert whole("x = 1\n" * 25, call, LONG_TASK) == Reason.REQUESTED
 
 
+@pytest.mark.parametrize("call", ["LANG=C man sort | head -90", "sort --help", "perldoc -f sort"])
+def test_a_manual_stays_whole_for_a_short_question(call):
+    options = "".join(f"  -{n}, --level={n}\n" for n in range(90))
+    assert whole(options, call, "How do I order by size?") == Reason.PROSE
+    assert whole(options, call, LONG_TASK) is None
+
+
+def test_a_data_file_stays_whole_if_the_task_cannot_be_read():
+    entries = 'msgid "a"\nmsgstr "b"\n' * 50
+    assert whole(entries, "cat de.po", "Проверь все переводы.") == Reason.UNREAD_TASK
+    assert whole(entries, "cat de.po", "Vérifie ça.") is None
+    assert whole(entries, "cat de.py", "Проверь все переводы.") is None
+
+
 def test_a_scaffolds_complaint_is_no_task():
     messages = chat("x = 1\n" * 50, "sed -n 1,50p a.py", LONG_TASK)
     for said, is_whole in ("Give exactly one action.", False), ("Now look at tax.", True):

@@ -145,8 +145,11 @@ def _reason_to_stay_whole(output: Message, task: Task, thought: str) -> Reason |
     asked = sum(last - first + 1 for first, last in request.ranges)
     if 0 < asked <= limit and count_lines(text) <= asked + _RANGE_WRAPPER_LINES:
         return Reason.REQUESTED
-    if task.short and len(text) <= prose.WHOLE_PROSE_CHARS and prose.is_prose(text):
-        return Reason.PROSE
+    if task.short and len(text) <= prose.WHOLE_PROSE_CHARS:
+        if prose.is_document(text, request):
+            return Reason.PROSE
+        if task.is_in_other_script and request.read_paths and not rows.is_source(text, request):
+            return Reason.UNREAD_TASK
     return Reason.ROW if rows.is_short_answer(text, request, task, thought) else None
 
 
@@ -192,7 +195,7 @@ def _line_reasons(output: Message, task: Task, thought: str) -> Int[np.ndarray, 
     # A line with several reasons gets the last of them.
     reasons[[i for i, line in enumerate(lines) if long_json_span(line)]] = Reason.LONG_JSON
     reasons[list(rows.answering_rows(text, request, task, thought))] = Reason.ROW
-    if task.short and prose.is_prose(text):
+    if task.short and prose.is_document(text, request):
         for line in rows.mentions(text, range(len(lines)), task):
             reasons[prose.paragraph_around(text, line)] = Reason.PROSE
     for first, last in named_spans(output, request, task, thought):

@@ -2,9 +2,11 @@
 
 import re
 
+from jax_pruner.policy.guards.calls import Request
 from jax_pruner.policy.guards.listings import read_listing
 
 WHOLE_PROSE_CHARS = 20_000
+_MANUALS = {"man", "info", "perldoc", "pydoc"}
 _PROSE_SHARE = 0.6  # Of the characters.
 _LETTER_SHARE = 0.85
 _SAMPLED_LINES = 400
@@ -13,6 +15,11 @@ _NOT_A_LETTER = re.compile(r"[^\w\s,.'’\"()、。，-]|[\d_]")  # noqa: RUF001
 # Six words in a row, or a run of a script that has no spaces.
 _SENTENCE = re.compile(r"(?:[^\W\d]{1,30}+[,.]? ){5}[^\W\d]|[\u0e00-\u0e7f\u3040-\u9fff]{8}")
 _STOP = re.compile(r"[.?!](?:\s|$)|[。？！]")  # noqa: RUF001
+
+
+def is_document(text: str, request: Request) -> bool:
+    asks_for_manual = any(step[0] in _MANUALS or "--help" in step for step in request.steps)
+    return asks_for_manual or is_prose(text)
 
 
 def is_prose(text: str) -> bool:

@@ -85,7 +85,7 @@ def answering_rows(text: str, request: Request, task: Task, thought: str) -> Ite
         yield from notable_members(text)
     if len(open_items := _open_items(text)) > 1:
         yield from open_items[:MAX_FILES]
-    if not _is_source(text, request):
+    if not is_source(text, request):
         yield from mentions(text, range(count_lines(text)), task)
     if _ASKS_FOR_ITEMS.search(task.short):
         yield from _odd_paths(text)
@@ -102,7 +102,7 @@ def _odd_paths(text: str) -> list[int]:
     return odd[:MAX_FILES] if is_list else []
 
 
-def _is_source(text: str, request: Request) -> bool:
+def is_source(text: str, request: Request) -> bool:
     is_read = bool(request.read_paths) and all(map(_SOURCE_FILE.search, request.read_paths))
     return is_read or text.startswith("[File: ")
 
@@ -113,7 +113,7 @@ def _open_items(text: str) -> list[int]:
 
 
 def _data_tables(text: str, request: Request) -> list[Table]:
-    return [] if _is_source(text, request) else find_tables(text)
+    return [] if is_source(text, request) else find_tables(text)
 
 
 def _seeks_every_use(request: Request, task: Task, thought: str) -> bool:

@@ -11,6 +11,7 @@ SHORT_TASK_CHARS = 1000
 _INSPECTED_CHARS = 20_000
 _THOUGHT_CHARS = 600
 _RECENT_REQUESTS = 3
+_LAST_LATIN = "\u024f"
 _REMINDER = re.compile(r"<(system-reminder|environment_\w+)>.*?(?:</\1>|\Z)", re.DOTALL)
 # Scaffolds send their complaints about a reply's format as if from the user.
 _SCAFFOLD_NOTICE = re.compile(
@@ -59,6 +60,12 @@ class Task:
     @functools.cached_property
     def stems(self) -> set[str]:
         return stems(self.short) - _COMMON_STEMS
+
+    @functools.cached_property
+    def is_in_other_script(self) -> bool:
+        """Then no guard can tell whether it asks about one line of a file or about all of it."""
+        letters = [letter for letter in self.short if letter.isalpha()]
+        return sum(letter > _LAST_LATIN for letter in letters) > len(letters) / 4
 
     @functools.cached_property
     def mentioned_names(self) -> set[str]:
