@@ -54,7 +54,11 @@ def kept_lines(
     """For each wanted output that the agent answered: the last ones have no hindsight."""
     last_turn = max((i for i, m in enumerate(messages) if m.role == "assistant"), default=0)
     answered = sorted(index for index in wanted if index < last_turn)
-    (scores,) = scorer.score([scorer.request(messages, answered, hindsight=True)])
+    request = scorer.request(messages, answered, hindsight=True)
+    (scores,) = scorer.score([request], past_too=True)
     for index, used in used_lines(messages, scores).items():
-        values = np.where(used == Reason.USED, 1, scores[index][0])
+        with_hindsight, past_only = scores[index]
+        # If later turns say too little to move the scores, only the lines that they use are known.
+        is_informed = (with_hindsight != past_only).any()
+        values = np.where(used == Reason.USED, 1, with_hindsight * is_informed)
         yield index, spread(values, needed_lines(messages[index].text)) >= _THRESHOLD

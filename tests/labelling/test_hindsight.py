@@ -19,9 +19,9 @@ SOURCE = "class Store:\n" + "".join(
 scorer = functools.cache(hindsight.load_scorer)
 
 
-def kept(output, *commands):
+def kept(output, *commands, call="cat store.py"):
     later = [m for n, c in enumerate(commands) for m in helpers.turn("", c, f"later{n}")]
-    trajectory = read_trajectory([*helpers.turn(output), *later])
+    trajectory = read_trajectory([*helpers.turn(output, call), *later])
     ((_, mask),) = hindsight.kept_lines(scorer(), trajectory.messages, {1})
     return [line.strip() for line in np.array(split_lines(output), object)[mask]]
 
@@ -43,7 +43,8 @@ def test_the_file_and_the_hit_that_are_opened_stay():
     listing = "".join(f"src/part{n}.py\n" for n in range(100))
     assert kept(listing, "cat src/part41.py") == ["src/part41.py"]
     hits = "".join(f"{n}00:    call()\n" for n in range(1, 100))
-    assert kept(hits, "sed -n '4190,4230p' big.c") == ["4200:    call()"]
+    opened = kept(hits, "sed -n '4190,4230p' big.c", call="grep -n call big.c")
+    assert opened == ["4200:    call()"]
 
 
 def test_no_evidence_is_no_label():

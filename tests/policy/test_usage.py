@@ -120,3 +120,12 @@ def test_the_line_from_which_a_later_command_learned_a_name(command, lines):
     output = printed("look", "./old/tax.py\n./shop/tax.py\n4be1c07 Add tax\nweb-5d Running\n")
     assert np.flatnonzero(used_lines([output, bash(command)], {0})[0]).tolist() == lines
     assert not used_lines([Message("user", command), output, bash(command)], {1})[1].any()
+
+
+@pytest.mark.parametrize(("path", "search"), [("src/big.c:", "-rn f ."), ("", "-n f src/big.c")])
+def test_a_search_hit_stays_if_the_lines_around_it_are_opened(path, search):
+    hits = "".join(f"{path}{n}0:    f()\n" for n in range(1, 30))
+    output = Message("tool", hits, call=bash(f"grep {search}").calls[0])
+    later = [bash("sed -n 195,215p src/big.c"), bash("sed -n 95,105p src/other.c")]
+    assert 19 in (used := np.flatnonzero(used_lines([output, *later], [0])[0]))
+    assert {*used} <= {0, 19}

@@ -23,6 +23,7 @@ def test_the_reply_has_the_papers_fields(server):
     reply = server.prune(TEXT, tools=[], pruner_backend="ours", output_format="x").json()
     before, after = (server.service.tokenizer.count([text]) for text in (TEXT, PRUNED))
     assert reply.pop("latency_ms") > 0
+    assert reply.pop("kept_reasons") == ["score"] * 3 + ["row"] * 2
     assert reply == {
         "pruned_code": PRUNED,
         "kept_lines": [21, 22, 23, 24, 25],

@@ -63,6 +63,7 @@ class _LaterUses:
         self.targets: dict[str, collections.deque[Target]] = _nearest()  # By file name.
         self.rewritten: dict[str, collections.deque[str]] = _nearest()  # By file name.
         self.names: dict[str, collections.deque[str]] = _nearest()  # By their last part.
+        self.opened: dict[str, collections.deque[tuple[int, int]]] = _nearest()  # By file name.
         self.destinations: dict[str, str] = {}  # Where a file is moved or copied to.
 
     def add_turn(self, turn: Message) -> None:
@@ -90,6 +91,7 @@ class _LaterUses:
                 lines = (i for i, _ in itertools.groupby(first for first, _ in spans))
                 exact = (i for i in lines if part in _NAME_PART.findall(listing.lines[i]))
                 used[list(itertools.islice(exact, 1))] = True
+        used[list(self._opened_hits(listing, request))] = True
         shown = {*map(calls.file_name, request.read_paths), *map(calls.file_name, listing.paths)}
         shown.update(FILE_NAME.findall(" ".join([str(output.call)[:2000], *listing.lines[:1]])))
         shown.update(calls.file_name(word) for step in request.steps for word in step[1:])
@@ -103,7 +105,9 @@ class _LaterUses:
             self._add_lines(text)
             if "\\" in text:
                 self._add_lines(unescaped(text))
-        edits = read_edits(call)
+        request, edits = calls.read_request(call), read_edits(call)
+        if len(request.read_paths) == 1:
+            self.opened[calls.file_name(request.read_paths[0])].extend(request.ranges)
         for fragment in sorted(edits.fragments):
             self._add_fragment(fragment)
         for files, target in edits.targets:
@@ -127,6 +131,22 @@ class _LaterUses:
             words = [word for word in _WORD.findall(f"x{fragment}x")[1:-1] if len(word) > 1]
             key = min(words, key=lambda w: (len(self.fragments.get(w, ())), -len(w)), default="")
             self.fragments[key].append(fragment)
+
+    def _opened_hits(self, listing: Listing, request: calls.Request) -> Iterator[int]:
+        """For each range of lines that is read later, the first search hit in it."""
+        if request.search_terms is None:
+            return
+        searched = [calls.file_name(word) for step in request.steps for word in step[1:]]
+        only_file = next((name for name in searched if name in self.opened), "")
+        hits = collections.defaultdict(list)
+        for index, (path, number) in enumerate(zip(listing.paths, listing.numbers, strict=True)):
+            hits[calls.file_name(path) or only_file].append((number, index))
+        for file, found in hits.items():
+            found.sort()
+            for first, last in set(self.opened.get(file, ())):
+                place = bisect.bisect_left(found, (max(first, 1),))
+                if place < len(found) and found[place][0] <= last:
+                    yield found[place][1]
 
     def _is_rewritten(self, path: str) -> bool:
         read = "/" + path.removeprefix("./").lstrip("/")
