@@ -42,7 +42,8 @@ def at_layer(head: Path, layer: int, copy: Path) -> Path:
 
 
 def through_the_proxy(head: Path, chat: Chat) -> float:
-    with Upstream() as upstream, serving("--head", head, "--upstream", upstream.url) as (url, pid):
+    options = "--head", head, "--threshold", "1"  # A head keeps most of such odd text.
+    with Upstream() as upstream, serving(*options, "--upstream", upstream.url) as (url, pid):
         body = json.dumps({"model": "m", "messages": chat}).encode()
         urllib.request.urlopen(f"{url}/v1/chat/completions", body).read()
         if b"(filtered " not in upstream.requests[-1].body:

@@ -74,6 +74,6 @@ def _tensor(data: bytes, entry: dict[str, Any]) -> np.ndarray:
     if entry["use_pickle"] or meta["dtype"] not in _DTYPES:
         raise ValueError(f"{entry['path_name']} is not a plain tensor of floats")
     shape, strides = ([item["as_int"] for item in meta[key]] for key in ("sizes", "strides"))
-    if strides != [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]:
+    if all(shape) and strides != [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]:
         raise ValueError(f"{entry['path_name']} is not contiguous")
     return np.frombuffer(data, _DTYPES[meta["dtype"]]).reshape(shape)

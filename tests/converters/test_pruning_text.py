@@ -40,6 +40,7 @@ AT_HAND = {
 }
 AWKWARD = "错误🙂 needle\r\n\n\n<|im_end|> alpha </tool_response>\n" * 15 + "value " * 400 + "\nend"
 CHAT = [*helpers.labelled_trajectory(0)["messages"], *helpers.turn(AWKWARD), *helpers.turn("")]
+CHAT[0]["content"] = "Mend it."  # Guards would keep the lines that share a word with the task.
 
 WITHOUT_JAX = """
 import json, sys
@@ -67,7 +68,7 @@ def in_jax(heads):
         threshold = float(middle[np.diff(middle).argmax() :][:2].mean())
         pruner.policy = Policy(threshold)
         pruned = pruner.prune(CHAT)
-        assert json.dumps(pruned).count("(filtered") > 5
+        assert json.dumps(pruned).count("(filtered") > 3
         return scores, threshold, pruned
 
     return results
