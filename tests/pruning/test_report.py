@@ -90,7 +90,8 @@ def test_the_slider_previews_another_threshold(open_report, prune):
     expect(page.locator(".dropped")).to_have_count(0)
     expect_totals(page, prune("--threshold", 0))
     page.get_by_label("Threshold").fill("20")
-    expect(page.locator(".line:not(.dropped)")).to_have_count(1)
+    named = [line for line in FIRST.splitlines() if "needle" in line]  # The task's own word.
+    expect(page.locator(".line:not(.dropped) span")).to_have_text([*named, f"Error: {HOSTILE}"])
     page.get_by_role("button", name="Back to as written").click()
     expect_totals(page, figures)
 
