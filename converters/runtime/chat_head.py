@@ -1,6 +1,7 @@
 """jax-pruner's default head in PyTorch: a keep-or-prune logit for each line of one output.
 
 N lines, D backbone width, H head width, C hints, M members, whose weights are stacked.
+An export ships this file alone, so it shares no layer with the other heads.
 """
 
 from collections.abc import Sequence

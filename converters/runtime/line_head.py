@@ -1,6 +1,7 @@
 """The head that looks across an output's lines, in PyTorch: a keep-or-prune logit per line.
 
 N lines, D backbone width, H head width, C hints, M members, whose weights share a first axis.
+An export ships this file alone, so it shares no layer with the other heads.
 """
 
 from collections.abc import Sequence
